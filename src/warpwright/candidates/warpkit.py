@@ -1,0 +1,152 @@
+"""Run-time compilation and tuning knobs for a kernel. This file travels with the kernel and needs only PyTorch."""
+
+import ctypes
+import functools
+import hashlib
+import os
+import subprocess
+import tempfile
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+# Set by an evaluator: the configuration that a sweep is trying, and the last key that `choose` was given.
+trial: dict[str, Any] = {}
+last_key: Hashable = None
+# Set by an evaluator's build pass, where kernels are compiled but not launched.
+compile_only = False
+
+
+class CompileError(Exception):
+    """The compiler's own messages."""
+
+
+def choose(knobs: Mapping[str, Sequence[Any]], tuned: Mapping[Any, Mapping[str, Any]], key: Hashable) -> dict[str, Any]:
+    """The knob values for one shape: those tuned for `key`, else the first of each list."""
+    global last_key
+    last_key = key
+    return {name: values[0] for name, values in knobs.items()} | dict(tuned.get(key, {})) | trial
+
+
+def _built(key: tuple[object, ...], suffix: str, build: Callable[[Path], object]) -> Path:
+    """The cached file for `key`, built first if need be. Parallel builders do not disturb each other."""
+    folder = Path(os.environ.get("WARPKIT_CACHE") or _private_folder().name)
+    path = folder / (hashlib.sha256(repr(key).encode()).hexdigest()[:32] + suffix)
+    if not path.exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder) as scratch:
+            build(Path(scratch, "out"))
+            Path(scratch, "out").replace(path)
+    return path
+
+
+@functools.cache
+def _private_folder() -> "tempfile.TemporaryDirectory[str]":
+    return tempfile.TemporaryDirectory(prefix="warpkit-")
+
+
+def _argument(value: Any) -> Any:
+    if isinstance(value, torch.Tensor):
+        return ctypes.c_void_p(value.data_ptr())
+    if isinstance(value, int):
+        if not -(2**31) <= value < 2**31:
+            raise OverflowError(f"{value} does not fit a C int: pass ctypes.c_int64({value})")
+        return ctypes.c_int(value)
+    if isinstance(value, float):
+        return ctypes.c_float(value)
+    return ctypes.c_void_p(None) if value is None else value
+
+
+def _macros(defines: Mapping[str, Any]) -> list[str]:
+    return [f"-D{name}={int(value) if isinstance(value, bool) else value}" for name, value in defines.items()]
+
+
+def _checked(result: tuple[Any, ...]) -> Any:
+    if result[0]:
+        raise RuntimeError(f"CUDA error: {result[0].name}")
+    return result[1] if len(result) > 1 else None
+
+
+def _three(sizes: int | Sequence[int]) -> tuple[int, ...]:
+    return (sizes, 1, 1) if isinstance(sizes, int) else (*sizes, 1, 1)[:3]
+
+
+def _queue() -> int:
+    return int(torch._C._cuda_getCurrentRawStream(torch.cuda.current_device()))
+
+
+def _nvrtc(source: str, options: list[str], out: Path) -> None:
+    from cuda.bindings import nvrtc
+    from cuda.pathfinder import find_nvidia_header_directory
+
+    folders = [find_nvidia_header_directory(library) for library in ("cudart", "cccl")] if "#include" in source else []
+    flags = [flag.encode() for flag in [*options, *(f"-I{folder}" for folder in folders if folder)]]
+    program = _checked(nvrtc.nvrtcCreateProgram(source.encode(), b"<cuda>", 0, [], []))
+    try:
+        if nvrtc.nvrtcCompileProgram(program, len(flags), flags)[0]:
+            log = bytes(_checked(nvrtc.nvrtcGetProgramLogSize(program)))
+            nvrtc.nvrtcGetProgramLog(program, log)
+            raise CompileError(log.rstrip(b"\0").decode(errors="replace"))
+        cubin = bytes(_checked(nvrtc.nvrtcGetCUBINSize(program)))
+        _checked(nvrtc.nvrtcGetCUBIN(program, cubin))
+        out.write_bytes(cubin)
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)
+
+
+@functools.cache
+def cuda(source: str, name: str, options: tuple[str, ...] = (), **defines: Any) -> Callable[..., None]:
+    """Compile the `extern "C" __global__` function `name` with NVRTC, with `defines` as macros.
+
+    Returns `launch(grid, block, *args, shared=0)`. A tensor is passed as a pointer, an int as `int`, a float as
+    `float`, and a ctypes value or structure as it is.
+    """
+    from cuda.bindings import driver
+
+    if not torch.cuda.is_available():
+        raise RuntimeError("this kernel is CUDA, and the target has no GPU")
+    major, minor = torch.cuda.get_device_capability()
+    flags = [f"-arch=sm_{major}{minor}{'a' if major >= 9 else ''}", "-std=c++17", "-lineinfo", *options]
+    flags += _macros(defines)
+    cubin = _built((source, flags), ".cubin", lambda out: _nvrtc(source, flags, out)).read_bytes()
+    if compile_only:
+        return lambda *args, **keywords: None
+    torch.empty(1, device="cuda")  # makes PyTorch create the context that the module is loaded into
+    missing, function = driver.cuModuleGetFunction(_checked(driver.cuModuleLoadData(cubin)), name.encode())
+    if missing:
+        raise CompileError(f'the CUDA source has no `extern "C" __global__` function named {name}')
+    allowed_shared = 0
+
+    def launch(grid: int | Sequence[int], block: int | Sequence[int], *args: Any, shared: int = 0) -> None:
+        nonlocal allowed_shared
+        if shared > allowed_shared:
+            limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+            _checked(driver.cuFuncSetAttribute(function, limit, shared))
+            allowed_shared = shared
+        values = [_argument(value) for value in args]
+        pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
+        sizes = (*_three(grid), *_three(block))
+        _checked(driver.cuLaunchKernel(function, *sizes, shared, _queue(), ctypes.addressof(pointers), 0))
+
+    return launch
+
+
+def _cxx(source: str, options: list[str], out: Path) -> None:
+    command = [os.environ.get("CXX", "c++"), "-x", "c++", "-", "-shared", "-fPIC", "-o", str(out), *options]
+    result = subprocess.run(command, input=source, capture_output=True, text=True, errors="replace", check=False)
+    if result.returncode:
+        raise CompileError(result.stderr)
+
+
+@functools.cache
+def cpp(source: str, name: str, options: tuple[str, ...] = (), **defines: Any) -> Callable[..., None]:
+    """Compile the `extern "C" void` function `name` for this CPU, with OpenMP. Arguments pass as for `cuda`."""
+    flags = ["-O3", "-march=native", "-fopenmp", "-std=c++17", *options, *_macros(defines)]
+    library = _built((source, flags), ".so", lambda out: _cxx(source, flags, out))
+    if compile_only:
+        return lambda *args: None
+    function = getattr(ctypes.CDLL(str(library)), name)
+    function.restype = None
+    return lambda *args: function(*map(_argument, args))
