@@ -1,0 +1,9 @@
+"""The SQLite store. All SQL is in this package."""
+
+from warpwright.db.boards import Board
+from warpwright.db.calls import Call, Outcome, Spend, Usage
+from warpwright.db.candidates import Candidate
+from warpwright.db.runs import Run
+from warpwright.db.store import Store
+
+__all__ = ["Board", "Call", "Candidate", "Outcome", "Run", "Spend", "Store", "Usage"]
