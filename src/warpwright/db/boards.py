@@ -1,6 +1,7 @@
 """Boards, on which scores are ranked together, and the environments that measured them."""
 
 import json
+import re
 import time
 from dataclasses import dataclass
 
@@ -17,6 +18,13 @@ class Board:
     timer: str
     location: str | None  # the problem's name or absolute path, as last given to an evaluator
     target: str | None  # as last given to an evaluator
+
+    def is_on(self, target: str) -> bool:
+        """Whether `target`, such as `cpu`, `cuda`, `h100` or `mi300`, names this board's hardware."""
+        wanted = target.lower()
+        if self.hardware.kind == "cpu" or wanted == self.hardware.kind:
+            return wanted == self.hardware.kind
+        return re.search(rf"\b{re.escape(wanted)}x?\b", self.hardware.name.lower()) is not None
 
 
 class Boards:
@@ -44,9 +52,15 @@ class Boards:
     def get(self, id: str) -> Board:
         return self._select("where id = ?", id)[0]
 
-    def all(self) -> list[Board]:
-        """The one last used comes first."""
-        return self._select("order by used_at desc")
+    def find(self, problem: str, target: str | None = None, data: str | None = None) -> list[Board]:
+        """The boards of the problem with this location, or else this name. The one last used comes first."""
+        boards = self._select("where location = ? order by used_at desc", problem)
+        boards = boards or self._select("where problem = ? order by used_at desc", problem)
+        return [
+            board
+            for board in boards
+            if data in (None, board.data) and (target is None or target == board.target or board.is_on(target))
+        ]
 
     def _select(self, clause: str, *parameters: object) -> list[Board]:
         sql = f"select id, brief, hardware, data, timer, location, target from boards {clause}"
