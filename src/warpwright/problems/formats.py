@@ -66,7 +66,7 @@ def quantise_mxfp4(matrix: Tensor) -> tuple[Tensor, Tensor]:
 
 def dequantise(packed: Tensor, scales: Tensor) -> Tensor:
     """E2M1 bytes times their blocks' decoded scales, in the scales' type."""
-    blocks = decode_e2m1(packed, scales.dtype).unflatten(-1, (scales.shape[-1], -1))
+    blocks: Tensor = decode_e2m1(packed, scales.dtype).unflatten(-1, (scales.shape[-1], -1))
     return blocks.mul_(scales[..., None]).flatten(-2)
 
 
