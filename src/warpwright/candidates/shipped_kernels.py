@@ -1,13 +1,16 @@
 """The kernels that come with the built-in problems."""
 
+import ast
+import re
 from pathlib import Path
 
 from warpwright.candidates.files import read_source
 from warpwright.problems import BUILT_IN
-from warpwright.records import Source
+from warpwright.records import ENTRY, Source
 
 FOLDER = Path(__file__).with_name("shipped")
 _SUFFIXES = {"cpu": ("cpu",), "cuda": ("gpu", "cuda"), "hip": ("gpu", "hip")}
+_TUNED = re.compile(r"^TUNED\b[^=\n]*= (\{.*\}|\{\n(?: .*\n)*\})", re.M)
 
 
 def shipped(problem: str, kind: str) -> dict[str, Source]:
@@ -17,3 +20,26 @@ def shipped(problem: str, kind: str) -> dict[str, Source]:
     paths = [path for suffix in _SUFFIXES[kind] for path in (FOLDER / problem).glob(f"*_{suffix}.py")]
     paths.sort(key=lambda path: (not path.stem.startswith("starter"), path.stem))
     return {path.stem: read_source(path) for path in paths}
+
+
+def is_shipped(source: Source) -> bool:
+    """Whether this is a kernel of ours, perhaps with other numbers or words in its `TUNED`."""
+    ours = (_untuned(read_source(path)) for path in FOLDER.glob("*/*.py"))
+    return _untuned(source) in ours
+
+
+def _untuned(source: Source) -> dict[str, str]:
+    text = source.files[ENTRY]
+    found = _TUNED.search(text)
+    if found and _is_harmless(found[1]):
+        text = text[: found.start(1)] + "{}" + text[found.end(1) :]
+    return source.files | {ENTRY: text}
+
+
+def _is_harmless(table: str) -> bool:
+    """Knob values become macros, so a string that is more than one word could be code."""
+    try:
+        values = [value for row in ast.literal_eval(table).values() for value in row.values()]
+    except (ValueError, TypeError, SyntaxError, AttributeError, MemoryError, RecursionError):
+        return False
+    return all(isinstance(value, int | float) or re.fullmatch(r"\w+", str(value)) for value in values)

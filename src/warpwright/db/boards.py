@@ -20,10 +20,12 @@ class Board:
     target: str | None  # as last given to an evaluator
 
     def is_on(self, target: str) -> bool:
-        """Whether `target`, such as `cpu`, `cuda`, `h100` or `mi300`, names this board's hardware."""
+        """Whether `target`, such as `cpu`, `gpu`, `h100` or `mi300`, names this board's hardware."""
         wanted = target.lower()
-        if self.hardware.kind == "cpu" or wanted == self.hardware.kind:
-            return wanted == self.hardware.kind
+        if self.hardware.kind == "cpu":
+            return wanted == "cpu"
+        if wanted == "gpu":
+            return self.hardware.present
         return re.search(rf"\b{re.escape(wanted)}x?\b", self.hardware.name.lower()) is not None
 
 
@@ -61,6 +63,9 @@ class Boards:
             for board in boards
             if data in (None, board.data) and (target is None or target == board.target or board.is_on(target))
         ]
+
+    def problems(self) -> list[str]:
+        return [name for (name,) in self._db.query("select distinct problem from boards order by problem")]
 
     def _select(self, clause: str, *parameters: object) -> list[Board]:
         sql = f"select id, brief, hardware, data, timer, location, target from boards {clause}"

@@ -4,7 +4,7 @@ import json
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from warpwright.db.connection import Connection
 
@@ -136,7 +136,10 @@ class Calls:
                          finish_reason, outcome, reason,
                          input_tokens, output_tokens, cached_tokens, reasoning_tokens, cost
                   from calls {clause}"""
-        return [
-            Call(*(*row[:3], tuple(json.loads(row[3])), *row[4:12], Usage(*row[12:])))
-            for row in self._db.query(sql, *parameters)
-        ]
+        return [_call(list(row)) for row in self._db.query(sql, *parameters)]
+
+
+def _call(fields: list[Any]) -> Call:
+    fields[3] = tuple(json.loads(fields[3]))
+    fields[12:] = [Usage(*fields[12:])]
+    return Call(*fields)

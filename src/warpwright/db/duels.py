@@ -25,12 +25,14 @@ class Duels:
         self._candidates = candidates
         self._evaluations = evaluations
 
-    def best(self, board: str) -> Candidate | None:
+    def best(self, board: str, run: int | None = None) -> Candidate | None:
+        """With `run`, only that run's candidates count."""
         clause = """where c.id = (
             select d.challenger from duels d
             cross join candidates c on c.id = d.challenger cross join evaluations e on e.id = c.evaluation
-            where d.board = ? and d.crowned = 1 and e.status = 'ok' order by d.id desc limit 1)"""
-        return next(iter(self._candidates.select(clause, board)), None)
+            where d.board = ? and d.crowned = 1 and e.status = 'ok' and c.run is coalesce(?, c.run)
+            order by d.id desc limit 1)"""
+        return next(iter(self._candidates.select(clause, board, run)), None)
 
     def had_duel(self, candidate: Candidate) -> bool:
         return bool(self._db.value(f"select {_HAD_ITS_DUEL} from candidates c where c.id = ?", candidate.id))

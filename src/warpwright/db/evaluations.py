@@ -40,7 +40,7 @@ class Evaluations:
             )
             for position, result in enumerate(fields["shapes"]):
                 columns = {c: json.dumps(result[c]) if c in _JSON_COLUMNS else result[c] for c in _SHAPE_COLUMNS}
-                self._db.insert("shape_results", evaluation=id, position=position, **columns)
+                self._db.insert("shape_results", if_new=False, evaluation=id, position=position, **columns)
             return id
 
     def assign(self, candidate: Candidate, evaluation: int) -> None:

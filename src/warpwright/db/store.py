@@ -28,11 +28,6 @@ class Store:
         self.duels = Duels(self.db, self.candidates, self.evaluations)
         self.tunings = Tunings(self.db)
 
-    @property
-    def files(self) -> list[Path]:
-        """The store and the files that SQLite keeps beside it while it is open."""
-        return [Path(f"{self.path.resolve()}{suffix}") for suffix in ("", "-wal", "-shm")]
-
     def transaction(self) -> AbstractContextManager[None]:
         """Group writes. Other writers wait, so keep it short."""
         return self.db.transaction()

@@ -1,0 +1,28 @@
+"""The public verbs, which every front end calls. Importing them imports neither torch nor openai.
+
+Each takes `db`, the store's path, which defaults to `WARPWRIGHT_DB` and then to `warpwright.db`. Each raises a
+`warpwright.errors.WarpwrightError` for bad input or a fault of the machine; a bad kernel is a result.
+"""
+
+from warpwright.api.catalogue import problem, problems
+from warpwright.api.evaluating import Where, evaluate
+from warpwright.api.exporting import export
+from warpwright.api.reading import best, candidates, diff, lineage, runs, show
+from warpwright.api.searching import ask, search, tell
+
+__all__ = [
+    "Where",
+    "ask",
+    "best",
+    "candidates",
+    "diff",
+    "evaluate",
+    "export",
+    "lineage",
+    "problem",
+    "problems",
+    "runs",
+    "search",
+    "show",
+    "tell",
+]

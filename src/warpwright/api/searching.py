@@ -1,0 +1,65 @@
+"""The search, driven by a model's server or through files."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from warpwright.api.evaluating import HERE, Where, opener
+from warpwright.api.lookup import StorePath, open_store
+from warpwright.problems import resolve
+
+if TYPE_CHECKING:
+    from warpwright.agent.settings import Event, Outcome, Settings, Steering
+
+Notify = Callable[["Event"], None]
+
+
+def _ignore(event: "Event") -> None:
+    pass
+
+
+def search(
+    problem: str, settings: "Settings", where: Where = HERE, *, notify: Notify = _ignore, db: StorePath = None
+) -> "Outcome":
+    """Search until the budget is spent. `notify` is called from other threads, one call at a time."""
+    location = resolve(problem)
+    with open_store(db, create=True) as store:
+        from warpwright.agent.search import search
+
+        return search(store, opener(store, where), location, where.target, where.data, settings, notify)
+
+
+def ask(
+    problem: str,
+    folder: Path,
+    count: int,
+    steering: "Steering",
+    where: Where = HERE,
+    *,
+    fresh: bool = False,
+    notify: Notify = _ignore,
+    db: StorePath = None,
+) -> "Outcome":
+    """Write the next `count` prompts to `folder`. `fresh` begins a new run."""
+    location = resolve(problem)
+    with open_store(db, create=True) as store:
+        from warpwright.agent.exchange import ask
+
+        start = opener(store, where)
+        return ask(store, start, location, where.target, where.data, folder, count, steering, notify, fresh=fresh)
+
+
+def tell(
+    folder: Path,
+    where: Where = HERE,
+    *,
+    then_ask: int = 0,
+    tune_seconds: float = 60,
+    notify: Notify = _ignore,
+    db: StorePath = None,
+) -> "Outcome":
+    """Evaluate the replies in `folder`, on the target and data that their prompts were written for."""
+    with open_store(db) as store:
+        from warpwright.agent.exchange import tell
+
+        return tell(store, opener(store, where), folder, notify, then_ask=then_ask, tune_seconds=tune_seconds)

@@ -1,0 +1,93 @@
+"""What the verbs return. With `--json`, the commands print these."""
+
+from pathlib import Path
+from typing import Any
+
+from warpwright.db import Call, Spend
+from warpwright.records import Binary, Brief, Duel, Hardware, Record, Shape, ShapeResult, Status, Verdict
+
+
+class Result(Record):
+    """A candidate and its verdict."""
+
+    id: str
+    status: Status | None  # None while it waits for a verdict
+    score_us: float | None
+    message: str
+    shapes: list[ShapeResult]
+    baseline_us: float | None  # over the shapes, by the same rule as the score
+    floor_us: float | None
+    best: bool
+    problem: str
+    target: str
+    origin: str
+    idea: str
+    parents: list[str]
+    gain: float | None  # the primary parent's score over this one's
+    run: int | None
+    created_at: float
+
+
+class Detail(Result):
+    """A result, with how it was measured and verified and what it cost."""
+
+    hardware: Hardware
+    data: str
+    timer: str
+    ranking: str
+    baseline: str
+    test_shapes: int
+    libraries: dict[str, str]
+    binaries: list[Binary]
+    output: str
+    seconds: float
+    duel: Duel | None  # its second run, if it has challenged the best
+    rival: str | None
+    call: Call | None
+    spend: Spend | None  # what its run had used when it was proposed
+
+
+class Shown(Detail):
+    files: dict[str, str]
+    profile: list[str]
+    prompt: list[dict[str, str]] | None
+    reply: str | None
+
+
+class Diff(Record):
+    old: str | None
+    new: str
+    diff: str
+
+
+class RunSummary(Record):
+    id: int
+    problem: str
+    target: str
+    started_at: float
+    elapsed_s: float
+    ending: str | None
+    settings: dict[str, Any]
+    budget: dict[str, Any]
+    spend: Spend
+    best: str | None  # the last of its candidates to take the title, unless it has failed since
+    score_us: float | None
+
+
+class Export(Record):
+    id: str
+    format: str
+    path: Path
+    verdict: Verdict | None  # of the file as written; None if it could not be evaluated here
+    notes: list[str]
+    command: str
+
+
+class ProblemSummary(Record):
+    name: str
+    summary: str
+
+
+class ProblemDetail(Brief):
+    cpu_tests: list[Shape]
+    cpu_benchmarks: list[Shape]
