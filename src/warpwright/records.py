@@ -14,6 +14,7 @@ PASSING: tuple[Status, ...] = ("ok", "checked", "compiled")
 Shape = dict[str, int | str | bool]
 Knobs = dict[str, int | float | str | bool]
 Ranking = Literal["geom", "mean", "last"]
+SanitizerResult = Literal["clean", "faulty", "inconclusive", "absent", "skipped"]
 
 ENTRY = "kernel.py"
 
@@ -181,8 +182,8 @@ class Duel(Record):
     best_us: float | None = None  # the best's score in this run; None if there is none, or if it failed
     best_verdict: Verdict | None = None  # set only if the best failed, which takes its title away
     noise: float = 0.0  # the gain, as a fraction, that the challenger had to exceed
-    sanitizer: Literal["clean", "faulty", "inconclusive", "absent", "skipped"] = "skipped"
-    counters: dict[str, float] = {}  # Nsight Compute's, for the winner's longest kernel, where it works
+    sanitizer: SanitizerResult = "skipped"
+    counters: dict[str, float] = {}  # Nsight Compute's, for a winner's longest kernel on the shape furthest from its floor
 
 
 class Trial(Record):

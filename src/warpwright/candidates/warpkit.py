@@ -20,7 +20,11 @@ compile_only = False
 
 
 class CompileError(Exception):
-    """The compiler's own messages."""
+    """The compiler's own messages, and the text that their line numbers refer to."""
+
+    def __init__(self, log: str, source: str) -> None:
+        super().__init__(log)
+        self.source = source
 
 
 def choose(knobs: Mapping[str, Sequence[Any]], tuned: Mapping[Any, Mapping[str, Any]], key: Hashable) -> dict[str, Any]:
@@ -86,10 +90,10 @@ def _nvrtc(source: str, options: list[str], out: Path) -> None:
     program = _checked(nvrtc.nvrtcCreateProgram(source.encode(), b"<cuda>", 0, [], []))
     try:
         if nvrtc.nvrtcCompileProgram(program, len(flags), flags)[0]:
-            log = bytes(_checked(nvrtc.nvrtcGetProgramLogSize(program)))
+            log = bytearray(_checked(nvrtc.nvrtcGetProgramLogSize(program)))
             nvrtc.nvrtcGetProgramLog(program, log)
-            raise CompileError(log.rstrip(b"\0").decode(errors="replace"))
-        cubin = bytes(_checked(nvrtc.nvrtcGetCUBINSize(program)))
+            raise CompileError(log.rstrip(b"\0").decode(errors="replace"), source)
+        cubin = bytearray(_checked(nvrtc.nvrtcGetCUBINSize(program)))
         _checked(nvrtc.nvrtcGetCUBIN(program, cubin))
         out.write_bytes(cubin)
     finally:
@@ -116,7 +120,7 @@ def cuda(source: str, name: str, options: tuple[str, ...] = (), **defines: Any) 
     torch.empty(1, device="cuda")  # makes PyTorch create the context that the module is loaded into
     missing, function = driver.cuModuleGetFunction(_checked(driver.cuModuleLoadData(cubin)), name.encode())
     if missing:
-        raise CompileError(f'the CUDA source has no `extern "C" __global__` function named {name}')
+        raise CompileError(f'the CUDA source has no `extern "C" __global__` function named {name}', source)
     allowed_shared = 0
 
     def launch(grid: int | Sequence[int], block: int | Sequence[int], *args: Any, shared: int = 0) -> None:
@@ -137,7 +141,7 @@ def _cxx(source: str, options: list[str], out: Path) -> None:
     command = [os.environ.get("CXX", "c++"), "-x", "c++", "-", "-shared", "-fPIC", "-o", str(out), *options]
     result = subprocess.run(command, input=source, capture_output=True, text=True, errors="replace", check=False)
     if result.returncode:
-        raise CompileError(result.stderr)
+        raise CompileError(result.stderr, source)
 
 
 @functools.cache

@@ -1,0 +1,62 @@
+"""Reads registers, spills and instructions from what a candidate compiled. The files are untrusted, so it is sandboxed."""
+
+import re
+import subprocess
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from warpwright.evaluator.channel import Channel
+from warpwright.records import Binary, Hardware
+
+_MAX_FILES = 12
+_TELLING = re.compile(
+    r"\*/\s+(?:@!?\w+\s+)?((?:\w*MMA|LD[GSL]\w*|ST[GSL]\w*|UTMA\w+|UBLK\w+|IDP|ATOM\w*|RED|F2FP)\b[\w.]*)"
+)
+
+
+def serve(channel: Channel, hardware: Hardware) -> None:
+    channel.receive()
+    files = [*Path(".cache/extensions").rglob("*.cuda.o"), *Path().rglob("*.cubin")]
+    with ThreadPoolExecutor(4) as pool:
+        found = [binary for binaries in pool.map(_read, files[:_MAX_FILES]) for binary in binaries]
+    channel.send({"binaries": list({repr(binary): binary.model_dump() for binary in found}.values())})
+
+
+def _read(path: Path) -> list[Binary]:
+    from triton import knobs
+
+    tool = Path(knobs.nvidia.cuobjdump.path)
+    command = [tool, "--dump-resource-usage", "--dump-sass", path]
+    text = subprocess.run(command, capture_output=True, text=True, env={"PATH": str(tool.parent)}, check=False).stdout
+    usage = {name: (int(r), int(s)) for name, r, s in re.findall(r"Function (\S+):\s+REG:(\d+) STACK:(\d+)", text)}
+    binaries = []
+    for arch, code in _sections(r"code for (sm_\w+)", text):
+        for name, body in _sections(r"Function : (\S+)", code):
+            registers, stack = usage.get(name, (None, None))
+            counts = dict(Counter(_TELLING.findall(body)).most_common(12))
+            binaries.append(Binary(name=name, arch=arch, registers=registers, spill_bytes=stack, instructions=counts))
+    return binaries
+
+
+def _sections(heading: str, text: str) -> list[tuple[str, str]]:
+    parts = re.split(heading, text)
+    return list(zip(parts[1::2], parts[2::2], strict=True))
+
+
+def mismatch(binaries: list[Binary], hardware: Hardware) -> str | None:
+    """Say so if a function was built only for GPUs that cannot run it."""
+    ours = int(hardware.arch.removeprefix("sm_"))
+
+    def runs(arch: str) -> bool:
+        number = int(re.sub(r"\D", "", arch) or 0)
+        return number == ours if arch.endswith("a") else number <= ours
+
+    runnable = {binary.name for binary in binaries if runs(binary.arch)}
+    if foreign := sorted({binary.arch for binary in binaries if binary.name not in runnable}):
+        built, wanted = ", ".join(foreign), hardware.arch + "a" * (ours >= 90)
+        return (
+            f"architecture mismatch: the kernel is built for {built}, which {hardware.name} ({hardware.arch}) cannot "
+            f"run. Build it for {wanted}, or name the GPU that it is meant for with --target"
+        )
+    return None

@@ -1,0 +1,73 @@
+"""The start of a sandboxed process: what is loaded before the fork, and what happens straight after it."""
+
+import importlib
+import json
+import os
+import shutil
+import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NoReturn
+
+import torch
+
+from warpwright.evaluator import binaries, build, runner, sandbox, standin
+from warpwright.evaluator.channel import Channel
+from warpwright.records import Hardware
+
+CHANNEL = 3
+
+_ROLES = {"build": build.serve, "run": runner.serve, "disassemble": binaries.serve}
+_CACHES = {"TRITON_CACHE_DIR": "triton", "TORCH_EXTENSIONS_DIR": "extensions", "TORCHINDUCTOR_CACHE_DIR": "inductor",
+           "CUDA_CACHE_PATH": "cuda", "WARPKIT_CACHE": "warpkit"}  # fmt: skip
+
+
+def preload(settings: dict[str, Any], root: Path) -> None:
+    """Pay once, in the fork server, for what every child would otherwise pay for."""
+    hardware = Hardware(**settings["hardware"])
+    os.environ |= {"TRITON_CACHE_DIR": str(root / "trusted"), "HOME": str(root)}
+    if hardware.kind == "cpu":
+        os.environ |= {"TRITON_INTERPRET": "1", "CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": ""}
+    elif hardware.kind == "cuda":
+        major, minor = standin.capability(hardware)
+        os.environ["TORCH_CUDA_ARCH_LIST"] = f"{major}.{minor}{'a' if major >= 9 else ''}"
+    modules = ["triton.language", "triton.testing", "torch._dynamo", "torch.utils.cpp_extension"]
+    for module in modules + ["cuda.bindings.driver", "cuda.bindings.nvrtc"] * (hardware.kind == "cuda"):
+        importlib.import_module(module)
+    if hardware.kind != "cpu":
+        standin.warm_up(hardware)
+
+
+def enter(job: dict[str, Any]) -> None:
+    """Point every cache and temporary file into the scratch folder."""
+    scratch = Path(job["scratch"])
+    os.environ |= {name: str(scratch / ".cache" / folder) for name, folder in _CACHES.items()}
+    os.environ |= {"HOME": str(scratch), "TMPDIR": str(scratch), "TORCHINDUCTOR_COMPILE_THREADS": "1"}
+    os.environ |= job["environment"]
+    tempfile.tempdir = None
+    os.chdir(scratch)
+
+
+def main(job: dict[str, Any]) -> NoReturn:
+    trusted, scratch, hardware = os.environ["TRITON_CACHE_DIR"], Path(job["scratch"]), Hardware(**job["hardware"])
+    enter(job)
+    sandbox.limit()
+    if job["role"] != "run":
+        os.nice(10)
+        os.environ |= {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": ""}
+    if job["confine"]:
+        gpu = job["role"] == "run" and hardware.kind != "cpu"
+        sandbox.confine(scratch, map(Path, [*job["read"], trusted]), gpu=gpu, inspected=bool(job["wrapper"]))
+    with suppress(FileExistsError, FileNotFoundError):
+        shutil.copytree(trusted, os.environ["TRITON_CACHE_DIR"], copy_function=shutil.copyfile)
+    sys.path.insert(0, str(scratch))
+    sys.dont_write_bytecode = True
+    torch.set_grad_enabled(False)
+    with suppress(EOFError, ConnectionError):
+        _ROLES[job["role"]](Channel(CHANNEL), hardware)
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main(json.loads(sys.argv[1]))

@@ -1,0 +1,12 @@
+"""How a candidate's failure travels from where it is noticed to its verdict."""
+
+from warpwright.records import Status
+
+
+class CandidateFailure(Exception):
+    def __init__(self, status: Status, message: str, output: str = "") -> None:
+        super().__init__(message)
+        self.status: Status = status
+        self.message = message
+        self.output = output
+        self.workspace: object = None  # whose it is, where two candidates run by turns

@@ -1,0 +1,202 @@
+"""The trusted side: owns the seeds, inputs, reference, comparison and statistics, and never imports a candidate."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from statistics import median
+from typing import TypeVar
+
+import psutil
+import torch
+
+from warpwright import problems
+from warpwright.errors import MachineError
+from warpwright.evaluator import binaries, hardware, sandbox, timing
+from warpwright.evaluator.calibration import Calibration, calibrate
+from warpwright.evaluator.device import Device
+from warpwright.evaluator.failure import CandidateFailure
+from warpwright.evaluator.inputs import Inputs
+from warpwright.evaluator.layout import describe
+from warpwright.evaluator.processes import ForkServer, Workspace
+from warpwright.evaluator.protocol import Plan, Supply, check_tests, time_shapes
+from warpwright.evaluator.session import Session
+from warpwright.evaluator.timing import Sample
+from warpwright.evaluator.workshop import Built, Workshop
+from warpwright.problems.audit import audit
+from warpwright.records import Binary, Setup, ShapeResult, Source, Verdict, aggregate, shape_label
+
+# Changes whenever a stored verdict would no longer be given.
+VERSION = "1"
+CALLS = 11
+# A shape is not repeated further once a call is this far behind the best's.
+_HOPELESS_RATIO = 1.5
+
+T = TypeVar("T")
+
+
+class Disturbed(Exception):
+    """The GPU was shared while a candidate was being timed."""
+
+
+class Judge:
+    def __init__(
+        self,
+        server: ForkServer,
+        problem: str,
+        target: str | None,
+        data: str | None,
+        timeout: float,
+        confine: bool,
+        private: Sequence[str],
+    ) -> None:
+        self.hardware = hardware.find(target)
+        settings = {
+            "hardware": self.hardware.model_dump(),
+            "confine": confine,
+            "read": [str(path) for path in sandbox.readable(map(Path, private))],
+            "max_memory": psutil.virtual_memory().total // 2,
+        }
+        server.configure(settings, timeout)
+        self.device, self.timeout = Device(self.hardware, server), timeout
+        self.shop = Workshop(server, self.device, timeout)
+        self.problem, data = audit(problems.load(problem), self.device.name, data)
+        brief = self.problem.brief("cpu" if self.hardware.kind == "cpu" else "cuda")
+        timer = "cupti-span" if self.device.gpu else "host-clock" if self.hardware.present else "none"
+        libraries = hardware.libraries(self.hardware) | {"evaluator": VERSION}
+        self.setup = Setup(brief=brief, hardware=self.hardware, data=data, timer=timer, libraries=libraries)
+        shapes = {shape_label(shape): shape for shape in brief.tests + brief.benchmarks}
+        if not self.hardware.present:
+            self.layouts = {n: describe(self.problem.generate(s, 0, "cpu", data), "cpu")[0] for n, s in shapes.items()}
+            return
+        self.inputs = Inputs(self.problem, self.device.name, self.device.cache_budget())
+        self.layouts, sizes = {}, {}
+        for label, shape in shapes.items():
+            first = self.inputs.get(shape, data, 0)
+            self.layouts[label], sizes[label] = first.layout, len(first.image) + first.output_room
+        self.plan = Plan(brief.tests, brief.benchmarks, data, self.problem.data_kinds, sizes)
+        self.calibration: Future[list[Calibration]] = self.shop.pool.submit(
+            calibrate, self.shop, self.device, self.inputs, self.plan, timeout
+        )
+
+    def build(self, workspace: Workspace) -> "Future[Built]":
+        return self.shop.pool.submit(self.shop.build, workspace, list(self.layouts.values()))
+
+    def evaluate(self, source: Source, best: Verdict | None) -> Verdict:
+        started = time.monotonic()
+        try:
+            workspace = self.shop.workspace(source)
+            verdict = self._run(workspace, best) if self.hardware.present else self._compile(workspace)
+        except CandidateFailure as failure:
+            verdict = failed(failure)
+        return verdict.model_copy(update={"seconds": time.monotonic() - started})
+
+    def _compile(self, workspace: Workspace) -> Verdict:
+        built = self.build(workspace).result()
+        found = self.shop.disassemble(workspace).result() if self.hardware.kind == "cuda" else []
+        self._require_architecture(found)
+        message = f"compiled for {self.hardware.name}, which is not here: it has not run"
+        if built.stopped:
+            message += f". Only what comes before this was compiled:\n{built.stopped[:2000]}"
+        return Verdict(status="compiled", message=message, binaries=found)
+
+    def _require_architecture(self, found: list[Binary]) -> None:
+        if found and (message := binaries.mismatch(found, self.hardware)):
+            raise CandidateFailure("compile_error", message)
+
+    def _run(self, workspace: Workspace, best: Verdict | None) -> Verdict:
+        built = self.build(workspace)
+
+        def disassemble() -> list[Binary]:
+            return self.shop.disassemble(workspace).result() if self.device.gpu and not built.exception() else []
+
+        found = self.shop.pool.submit(disassemble)
+        try:
+            verdict = self.undisturbed(lambda: self._measure(workspace, built, best))
+        except CandidateFailure:
+            self._require_architecture(found.result())
+            raise
+        if verdict.score_us and not (best and best.score_us and verdict.score_us >= best.score_us):
+            self.shop.keep(workspace)
+        return verdict.model_copy(update={"binaries": found.result()})
+
+    def _measure(self, workspace: Workspace, built: "Future[Built]", best: Verdict | None) -> Verdict:
+        def hopeless(index: int, samples: list[Sample]) -> bool:
+            if not (best and best.shapes):
+                return False
+            return min(sample.rough_us for sample in samples) > _HOPELESS_RATIO * best.shapes[index].time_us + 20
+
+        with self.turn([(workspace, built)]) as (session,):
+            supply = Supply(self.inputs)
+            check_tests(session, self.plan, supply)
+            if session.interpreted:
+                message = "right on the test shapes in Triton's interpreter; not timed"
+                return Verdict(status="checked", message=message, output=session.child.output())
+            (samples,) = time_shapes([session], self.plan, supply, CALLS, hopeless)
+            return self.verdict(session, samples)
+
+    @contextmanager
+    def turn(self, builds: Sequence[tuple[Workspace, "Future[Built]"]]) -> Iterator[list[Session]]:
+        """Runners with their candidates imported, and the device to themselves."""
+        with ExitStack() as waiting:
+            sessions = [waiting.enter_context(self.shop.ready(w, self.problem, built)) for w, built in builds]
+            self.calibration.result()
+            with self.device.held(), waiting.pop_all():
+                self.device.wait_until_quiet(self.timeout)
+                for session, (workspace, built) in zip(sessions, builds, strict=True):
+                    if built.result().import_needs_device:
+                        session.load(workspace.source)
+                try:
+                    yield sessions
+                except torch.OutOfMemoryError:
+                    raise self._out_of_memory(sessions) from None
+                if self.device.busy():
+                    raise Disturbed
+
+    def _out_of_memory(self, sessions: list[Session]) -> Exception:
+        for session in sessions:
+            free = torch.cuda.mem_get_info()[0]
+            session.child.kill()
+            now, total = torch.cuda.mem_get_info()
+            if now - free > total / 2:
+                return session.failure("runtime_error", f"the candidate took {(now - free) >> 30} GiB of device memory")
+        return MachineError("the evaluator ran out of device memory while checking a candidate")
+
+    def undisturbed(self, measure: Callable[[], T]) -> T:
+        for _ in range(3):
+            try:
+                return measure()
+            except Disturbed:
+                continue
+        with self.device.held():
+            if self.device.busy():
+                raise MachineError("another process keeps using the GPU, so no timing on it can be trusted")
+        raise CandidateFailure("invalid", "the candidate keeps the GPU busy after its calls have ended")
+
+    def verdict(self, session: Session, samples: list[list[Sample]]) -> Verdict:
+        shapes = [self._result(session, *pair) for pair in zip(self.calibration.result(), samples, strict=True)]
+        score_us = aggregate([shape.time_us for shape in shapes], self.problem.ranking)
+        return Verdict(status="ok", score_us=score_us, shapes=shapes, output=session.child.output())
+
+    def _result(self, session: Session, calibration: Calibration, samples: list[Sample]) -> ShapeResult:
+        time_us = calibration.cross_checked_us(samples)
+        if time_us < calibration.least_us:
+            yardstick = calibration.yardstick
+            raise session.failure(
+                "invalid",
+                f"at {shape_label(yardstick.shape)}: {time_us:.2f} us is less than the device can do; "
+                f"the floor is {yardstick.floor_us:.2f} us",
+            )
+        return ShapeResult(
+            **calibration.yardstick.model_dump(),
+            time_us=time_us,
+            spread_us=timing.spread_us(samples),
+            launch_us=median(sample.launch_us for sample in samples),
+            calls=len(samples),
+            launches=timing.launches(samples),
+        )
+
+
+def failed(failure: CandidateFailure) -> Verdict:
+    return Verdict(status=failure.status, message=failure.message, output=failure.output)

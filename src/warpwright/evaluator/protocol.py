@@ -1,0 +1,97 @@
+"""Which calls a runner is given, in which order: the checks first, cheapest first, and then the timed calls."""
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+from warpwright.evaluator.inputs import Inputs, InputSet
+from warpwright.evaluator.session import Session
+from warpwright.evaluator.timing import Sample
+from warpwright.records import Shape, shape_label
+
+MIN_CALLS = 3
+_WARM_UPS = 2
+# A shape stops being repeated once its calls have taken this long for each one that was wanted.
+_BUDGET_US_PER_CALL = 20_000
+
+
+@dataclass(frozen=True)
+class Plan:
+    tests: list[Shape]
+    benchmarks: list[Shape]
+    data: str  # the kind that is timed
+    kinds: tuple[str, ...]
+    sizes: dict[str, int]  # the shared memory that each shape needs
+
+    def by_size(self, shapes: list[Shape]) -> list[Shape]:
+        return sorted({shape_label(s): s for s in shapes}.values(), key=lambda shape: self.sizes[shape_label(shape)])
+
+
+class Supply:
+    """Hands out input sets, never the same one twice: the shared ones in order, or else new ones."""
+
+    def __init__(self, inputs: Inputs, *, fresh: bool = False) -> None:
+        self._inputs, self._fresh = inputs, fresh
+        self._used: dict[tuple[str, str], int] = {}
+
+    def next(self, shape: Shape, data: str) -> InputSet:
+        if self._fresh:
+            return self._inputs.fresh(shape, data)
+        index = self._used[shape_label(shape), data] = self._used.get((shape_label(shape), data), -1) + 1
+        return self._inputs.get(shape, data, index)
+
+
+def check_tests(session: Session, plan: Plan, supply: Supply) -> None:
+    session.reserve(max(plan.sizes.values()))
+    for shape in plan.by_size(plan.tests or plan.by_size(plan.benchmarks)[:1]):
+        for kind in plan.kinds:
+            session.call(supply.next(shape, kind), f", on {kind} data" * (len(plan.kinds) > 1))
+
+
+def check_moved(session: Session, plan: Plan, supply: Supply, shape: Shape) -> None:
+    """Untimed calls at other addresses, on the kinds of data that are not timed if there are any."""
+    for kind in [kind for kind in plan.kinds if kind != plan.data] or plan.kinds:
+        what = f", on {kind} data" * (len(plan.kinds) > 1) + ", with the inputs at new addresses"
+        session.call(supply.next(shape, kind), what, moved=True)
+
+
+def time_shapes(
+    sessions: Sequence[Session],
+    plan: Plan,
+    supply: Supply,
+    calls: int,
+    hopeless: Callable[[int, list[Sample]], bool] = lambda number, samples: False,
+    *,
+    thorough: bool = True,
+) -> list[list[list[Sample]]]:
+    """The timed calls by session and benchmark shape. Sessions take turns, on the same input sets."""
+    spins: dict[tuple[int, str], float] = {}
+    for session in sessions:
+        session.reserve(max(plan.sizes.values()))
+    for shape in plan.by_size(plan.benchmarks):
+        # The first call may compile or capture a graph; the second shows how long launching takes.
+        for turn in range(_WARM_UPS):
+            inputs = supply.next(shape, plan.data)
+            for number, session in enumerate(sessions):
+                launch_us = session.call(inputs, ", on a later call with new contents" * bool(turn)).launch_us
+                spins[number, shape_label(shape)] = min(300 + 3 * launch_us, 20_000)
+        for session in sessions if thorough else ():
+            check_moved(session, plan, supply, shape)
+    samples: list[list[list[Sample]]] = [[[] for _ in plan.benchmarks] for _ in sessions]
+    with ExitStack() as stack:
+        for session in sessions:
+            stack.enter_context(session.recording())
+        for index, shape in enumerate(plan.benchmarks):
+            own = samples[0][index]
+            while len(own) < MIN_CALLS or not (_enough(own, calls) or hopeless(index, own)):
+                inputs = supply.next(shape, plan.data)
+                for number, session in list(enumerate(sessions))[:: 1 if len(own) % 2 else -1]:
+                    spin_us = spins[number, shape_label(shape)]
+                    sample = session.call(inputs, ", on a later call with new contents", spin_us=spin_us)
+                    samples[number][index].append(sample)
+    return samples
+
+
+def _enough(samples: list[Sample], calls: int) -> bool:
+    fastest_us = min(sample.wall_us for sample in samples)
+    return len(samples) >= calls or len(samples) * fastest_us > calls * _BUDGET_US_PER_CALL

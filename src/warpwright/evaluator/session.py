@@ -1,0 +1,180 @@
+"""The judge's side of one runner: writes an input set, has the candidate called, and checks what came of it."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Annotated, Any
+
+import cloudpickle
+import torch
+from pydantic import BaseModel, Field
+
+from warpwright.errors import MachineError
+from warpwright.evaluator import timing
+from warpwright.evaluator.arena import Arena
+from warpwright.evaluator.device import Device
+from warpwright.evaluator.failure import CandidateFailure
+from warpwright.evaluator.inputs import InputSet
+from warpwright.evaluator.layout import Layout, unflatten
+from warpwright.evaluator.processes import Child
+from warpwright.evaluator.timing import Activity, Sample
+from warpwright.problems.base import Problem
+from warpwright.records import Knobs, Source, Status, shape_label
+
+# How far inputs are moved to catch a candidate that keeps their addresses. It keeps PyTorch's alignment.
+_MOVE_BYTES = (1 << 20) + 512
+
+_Microseconds = Annotated[float, Field(ge=0, le=1e12)]
+
+
+class Done(BaseModel, extra="forbid"):
+    pass
+
+
+class _Called(BaseModel, extra="forbid"):
+    output: Any
+    launch_us: _Microseconds
+    ahead: bool = False
+    rough_us: _Microseconds = 0
+    interpreted: bool
+    key: str = Field(max_length=2000)
+
+
+class _Trace(BaseModel, extra="forbid"):
+    activities: list[tuple[str, int, _Microseconds, _Microseconds, dict[str, Any]]]
+
+
+class Session:
+    """The runner is frozen except while it answers, so nothing of the candidate's can work between calls."""
+
+    def __init__(self, child: Child, device: Device, problem: Problem | None) -> None:
+        """With no `problem`, outputs are not checked: that is for the baseline and the floor."""
+        self.child, self._device, self._problem = child, device, problem
+        self.call_limit: float | None = None
+        self.interpreted = False
+        self.key = ""
+        self._arena: Arena | None = None
+        self._placed: tuple[Layout, int] | None = None
+        self._recorded: list[Sample] | None = None
+        self._prepared = False
+
+    def prepare(self, *, inspected: bool = False) -> None:
+        """Start the runner's use of the device. No code of the candidate's has run yet, so a failure is ours."""
+        if not self._prepared:
+            try:
+                self._ask("prepare", inspected, doing="starting the runner")
+            except CandidateFailure as failure:
+                raise MachineError(f"{failure.message} {self.child.output()}".strip()) from None
+            self._prepared = True
+
+    def load(self, source: Source, knobs: Knobs | None = None) -> None:
+        self._ask("load", list(source.files), knobs or {}, doing="importing the candidate")
+
+    def adopt(self, function: Any) -> None:
+        self._ask("adopt", cloudpickle.dumps(function), doing="loading the baseline")
+
+    def _ask(self, verb: str, *arguments: Any, doing: str, reply: Any = Done, **options: Any) -> Any:
+        self.child.thaw()
+        try:
+            return self.child.ask((verb, arguments), reply, doing, **options)
+        finally:
+            self.child.freeze()
+
+    def reserve(self, size: int) -> None:
+        """Share enough memory for input sets whose image and output take `size` bytes."""
+        if self._arena is None or self._arena.size < size + _MOVE_BYTES:
+            self._release()
+            self._arena = arena = Arena(self._device.name, size + _MOVE_BYTES)
+            self._ask("attach", arena.size, doing="sharing memory", descriptors=[arena.descriptor])
+
+    def call(self, inputs: InputSet, what: str = "", *, moved: bool = False, spin_us: float = 0) -> Sample:
+        self.reserve(len(inputs.image) + inputs.output_room)
+        assert self._arena is not None
+        start = _MOVE_BYTES if moved else 0
+        shared = self._arena.bytes[start : start + len(inputs.image)]
+        shared.copy_(inputs.image)
+        layout = None if self._placed == (inputs.layout, start) and not moved else inputs.layout
+        self._placed = (inputs.layout, start)
+        doing = f"at {shape_label(inputs.shape)}{what}"
+        self._device.hand_over()
+        started = time.perf_counter_ns()
+        called = self._ask("call", layout, start, spin_us, doing=doing, reply=_Called, limit=self.call_limit)
+        wall_us = (time.perf_counter_ns() - started) / 1000
+        self.interpreted |= called.interpreted
+        self.key = called.key
+        if self._problem:
+            with self._blamed():
+                output = unflatten(called.output, self._arena.bytes[start + len(inputs.image) :])
+                _require_untouched(shared, inputs, doing)
+                pristine = inputs.layout.over(inputs.layout.storages(shared))
+                if complaint := self._problem.check(pristine, output, inputs.expected, inputs.bound):
+                    raise CandidateFailure("wrong", f"{doing}: {complaint}")
+        host_us = max(called.launch_us, 0.01)
+        sample = Sample(wall_us, host_us, called.ahead, called.rough_us or host_us, host_us, host_us)
+        if self._recorded is not None:
+            self._recorded.append(sample)
+        return sample
+
+    @contextmanager
+    def recording(self) -> Iterator[None]:
+        """On leaving, the calls made inside have their times on the device."""
+        if not self._device.gpu:
+            yield
+            return
+        self._ask("start", doing="starting the profiler", limit=self.call_limit)
+        samples = self._recorded = []
+        try:
+            yield
+        finally:
+            self._recorded = None
+        trace = self._ask("stop", doing="reading the profiler", reply=_Trace, limit=self.call_limit)
+        with self._blamed():
+            timing.attribute([Activity(*activity) for activity in trace.activities], samples)
+
+    @contextmanager
+    def _blamed(self) -> Iterator[None]:
+        try:
+            yield
+        except CandidateFailure as failure:
+            raise self.child.blame(failure) from None
+
+    def failure(self, status: Status, message: str) -> CandidateFailure:
+        return self.child.blame(CandidateFailure(status, message))
+
+    def _release(self) -> None:
+        if self._arena is not None:
+            self._arena.close()
+        self._arena = self._placed = None
+
+    def __enter__(self) -> "Session":
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        # A wrong answer has been delivered whole. Any other failure may have left a kernel running.
+        self.close(wait=error is not None and getattr(error, "status", None) not in ("wrong", "compile_error"))
+
+    def close(self, *, wait: bool = False) -> None:
+        """With `wait`, return only when a kernel that it may have left running has stopped."""
+        if wait:
+            self.child.kill()
+        self.child.close()
+        self._release()
+
+
+def _require_untouched(shared: torch.Tensor, inputs: InputSet, doing: str) -> None:
+    regions: Sequence[Any] = inputs.layout.regions
+    for region in regions:
+        if region.role == "writable":
+            shared[region.bytes] = inputs.image[region.bytes]
+    if torch.equal(shared.view(torch.int64), inputs.image.view(torch.int64)):
+        return
+    first = int((shared != inputs.image).view(torch.uint8).argmax())
+    nearest = min(regions, key=lambda region: max(region.start - first, first - region.bytes.stop + 1))
+    number, view = next((n, v) for n, v in enumerate(inputs.layout.views) if regions[v.region] is nearest)
+    name, offset = (
+        f"input tensor {number} ({str(view.dtype).removeprefix('torch.')}, {view.shape})",
+        first - nearest.start,
+    )
+    if 0 <= offset < nearest.size:
+        raise CandidateFailure("invalid", f"{doing}: overwrote {name} at byte {offset}; it is not writable")
+    raise CandidateFailure("invalid", f"{doing}: wrote out of bounds, at byte {offset} of the {nearest.size} of {name}")
