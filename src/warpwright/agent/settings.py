@@ -1,14 +1,15 @@
 """What a search is told, and what it tells. No torch, openai or optuna."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
 
-from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from warpwright.records import Record, Source, Status
 
 Language = Literal["cuda", "hip", "triton", "cpp", "torch"]
-Reason = Literal["candidates", "time", "tokens", "cost", "floor", "plateau", "tuned", "told"]
+Reason = Literal["candidates", "time", "tokens", "cost", "floor", "plateau", "tuned", "asked", "told"]
 
 
 class Price(Record):
@@ -41,22 +42,30 @@ class Budget(Record):
     tokens: PositiveInt | None = None
     cost: PositiveFloat | None = None
 
+    def describe(self) -> str:
+        forms = {"candidates": "{} candidates", "seconds": "{:g} s", "tokens": "{:,} tokens", "cost": "${:g}"}
+        return ", ".join(forms[name].format(value) for name, value in self if value is not None)
+
 
 class Steering(Record):
     """What the user wants of the kernels, and where the search starts."""
 
     advice: str = ""
-    languages: list[Language] = []  # empty: any that the target runs
+    languages: list[Language] = Field(default_factory=list)  # empty: any that the target runs
     starter_only: bool = False  # build on the plain starter and `starts` alone
-    starts: dict[str, Source] = {}  # the user's own kernels, by the name to show
+    starts: dict[str, Source] = Field(default_factory=dict)  # the user's own kernels, by the name to show
 
 
 class Settings(Record):
     model: ModelSettings | None = None  # None: only evaluate and tune the starting kernels
     budget: Budget = Budget()
     steering: Steering = Steering()
-    concurrency: PositiveInt = 4  # model calls in flight
+    concurrency: PositiveInt | None = None  # proposals in flight; None: up to 4, and fewer on a small budget
     resume: bool = False
+
+    @property
+    def price(self) -> Price | None:
+        return self.model.price if self.model else None
 
 
 class Spend(Record):
@@ -82,12 +91,15 @@ class Event(Record):
     busy: int = 0  # proposals and tunings in flight
 
 
+Notify = Callable[[Event], None]
+
+
 class Outcome(Record):
     """How a search, or a round of `ask` and `tell`, ended."""
 
-    run: str
+    run: int
     reason: Reason
     message: str  # why it stopped, in one line
     best: str | None  # the id of the run's best candidate
     spend: Spend
-    prompts: list[Path] = []  # those that wait for a reply
+    prompts: list[Path] = Field(default_factory=list)  # those that wait for a reply
