@@ -39,7 +39,7 @@ class Mxfp4Mm(BuiltIn):
         "m n k", (4, 2880, 512), (16, 2112, 7168), (32, 4096, 512), (32, 2880, 512), (64, 7168, 2048), (256, 3072, 1536)
     )
     cpu_tests = shapes("m n k", (4, 64, 512), (8, 320, 1536))
-    cpu_benchmarks = shapes("m n k", (16, 576, 1536), (64, 512, 512))
+    cpu_benchmarks = shapes("m n k", (32, 576, 1536), (128, 512, 512))
 
     def generate(self, shape: Shape, seed: int, device: str, data: str) -> tuple[Tensor, ...]:
         m, n, k = sizes(shape, "m n k")

@@ -5,7 +5,7 @@ one row to a lane, and every row of A passes over it, so no sum crosses lanes. M
 import torch
 import warpkit
 
-KNOBS = {"rows": [64, 16, 256], "unroll": [2, 1, 4], "prefetch": [1024, 0, 4096]}
+KNOBS = {"rows": [64, 16, 256], "prefetch": [1024, 0, 4096]}
 TUNED = {}
 
 SOURCE = r"""
@@ -19,7 +19,6 @@ SOURCE = r"""
 #endif
 
 alignas(16) static const int8_t TWICE[16] = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
-constexpr int UNROLLED = UNROLL;
 
 template <class To, class From> static inline To cast(From from) {
     To to;
@@ -74,7 +73,6 @@ static inline void multiply(const Block* a, int count, const uint8_t* b, const u
     }
     __m256i codes = _mm256_srli_epi32(_mm256_loadu_si256((const __m256i*)scales), 8 * byte) & _mm256_set1_epi32(255);
     __m256 scale = _mm256_castsi256_ps(_mm256_slli_epi32(codes, 23));
-#pragma GCC unroll UNROLLED
     for (int i = 0; i < count; i++) {
         auto four = [&](int at) { return (__m256i)_mm256_broadcast_ss((const float*)(a[i].values + at)); };
         __m256i dots = _mm256_set1_epi32(a[i].excess);
@@ -135,7 +133,7 @@ def custom_kernel(data):
     a, _, _, b_shuffle, b_scale_sh = data
     (m, k), n = a.shape, b_shuffle.shape[0]
     knobs = warpkit.choose(KNOBS, TUNED, (m, n, k))
-    product = warpkit.cpp(SOURCE, "product", ROWS=knobs["rows"], UNROLL=knobs["unroll"], PREFETCH=knobs["prefetch"])
+    product = warpkit.cpp(SOURCE, "product", ROWS=knobs["rows"], PREFETCH=knobs["prefetch"])
     c = torch.empty(m, n, dtype=torch.bfloat16)
     product(a, b_shuffle, b_scale_sh, c, m, n, k // 32, b_scale_sh.shape[1])
     return c
