@@ -5,7 +5,7 @@ from pathlib import PurePosixPath
 
 from warpwright.api.views import Detail, Export, ProblemDetail, ProblemSummary, Result, RunSummary, Shown
 from warpwright.cli.output import code, say, table
-from warpwright.cli.text import count, dollars, duration, first_line, micros
+from warpwright.cli.text import count, dollars, duration, gist, micros
 from warpwright.records import PASSING, shape_label
 
 _RANKINGS = {"geom": "geometric mean", "mean": "mean", "last": "last shape"}
@@ -76,7 +76,7 @@ def listing(results: list[Result]) -> None:
             micros(result.score_us),
             f"{result.gain:.2f}x" if result.gain else "",
             result.origin + (f" with {' '.join(result.parents[1:])}" if result.parents[1:] else ""),
-            first_line(result.idea, 80) + ("" if result.status in PASSING else f" ({first_line(result.message, 60)})"),
+            gist(result.idea, 80) + ("" if result.status in PASSING else f" ({gist(result.message, 60)})"),
         )
         for result in results
     ]
@@ -96,7 +96,7 @@ def runs(summaries: list[RunSummary]) -> None:
             dollars(run.spend.cost),
             run.best or "",
             micros(run.score_us),
-            first_line(run.ending or "running, or killed"),
+            gist(run.ending or "running, or killed"),
         )
         for run in summaries
     ]

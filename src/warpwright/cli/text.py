@@ -11,8 +11,10 @@ def plain(text: str) -> str:
     return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
-def first_line(text: str, width: int = 100) -> str:
-    line = text.strip().partition("\n")[0]
+def gist(text: str, width: int = 100) -> str:
+    """The first line; or the last, where the first only introduces a traceback or a compiler's log."""
+    lines = text.strip().split("\n")
+    line = lines[-1 if lines[0].endswith(":") else 0].strip()
     return line if len(line) <= width else line[: width - 3] + "..."
 
 
