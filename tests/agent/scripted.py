@@ -48,6 +48,9 @@ class ScriptedEvaluator:
     def __exit__(self, *exception):
         pass
 
+    def may_run(self, source):
+        return True
+
     def yardsticks(self):
         return [Yardstick(shape=shape, bytes=1000, flops=100, baseline_us=200, floor_us=1) for shape in SHAPES]
 
@@ -55,8 +58,8 @@ class ScriptedEvaluator:
         files = {name: text for name, text in source.files.items() if name.startswith("part_")} or source.files
         rows = []
         for text in files.values():
-            if "time_us" not in text:  # a shipped kernel
-                return [100.0, 100.0] if "starter" in text[:300].lower() else [50.0, 50.0]
+            if "def time_us" not in text:  # a shipped kernel
+                return [100.0, 100.0] if text.startswith('"""Plain') else [50.0, 50.0]
             names = {}
             exec(text, names)
             default = {name: values[0] for name, values in names.get("KNOBS", {}).items()}

@@ -32,6 +32,7 @@ def test_the_profile_gives_rates_launches_and_instructions():
     ("shapes", "facts", "words"),
     [
         ([shape(20.2)], {}, "at its floor"),
+        ([shape(2)], {}, "no bound"),
         ([shape()], {"spill_bytes": 64}, "spill"),
         ([shape()], {"instructions": {"LDG.E.U8": 16}}, "no global load is 16 bytes"),
         ([shape(flops=10**11)], {}, "no matrix instruction"),
@@ -44,6 +45,17 @@ def test_the_profile_gives_rates_launches_and_instructions():
 )
 def test_the_diagnosis_names_the_cause(shapes, facts, words):
     assert words in lines(shapes, **facts)[-1]
+
+
+def test_counters_are_shortened_and_inform_the_diagnosis():
+    counters = {
+        "gpu__dram_throughput.avg.pct_of_peak_sustained_elapsed": 45,
+        "sm__throughput.avg.pct_of_peak_sustained_elapsed": 88,
+        "smsp__average_warps_issue_stalled_math_pipe_throttle_per_issue_active.ratio": 3.2,
+    }
+    *_, line, diagnosis = lines([shape()], counters)
+    assert line.endswith("DRAM 45% of peak, SM 88%; warps stalled per issue: math_pipe_throttle 3.2")
+    assert "cut instructions per byte" in diagnosis
 
 
 def test_a_failure_has_no_profile():

@@ -112,6 +112,13 @@ def test_a_cost_limit_needs_a_price(run, serve, evaluator):
     assert evaluator.opened == 0
 
 
+def test_no_reply_is_bought_that_the_machine_would_refuse_to_run(run, serve, evaluator):
+    server, evaluator.may_run = serve(faster), lambda source: False
+    with pytest.raises(UsageError, match="--no-sandbox"):
+        run(server, candidates=1)
+    assert not server.requests
+
+
 def test_resume_carries_the_spend_and_the_steering_past_failed_proposals(run, serve, store):
     server = serve(lambda request, number: "no code" if number < 3 else faster(request, number))
     steering = Steering(starts={"start": source(100)}, advice="Mind the cache.")

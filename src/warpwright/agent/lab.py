@@ -151,8 +151,10 @@ class Lab:
             source = self._source(self._store.candidates.get(id))
             if compose.compatible([*sources.values(), source]):
                 sources[id] = source
+        if not self.bench.evaluator.may_run(probe := compose.probe(sources[lead])):
+            return
         if not self._keys:
-            [trial] = self.bench.evaluator.sweep(compose.probe(sources[lead]), [{}])
+            [trial] = self.bench.evaluator.sweep(probe, [{}])
             boxes = list(filter(None, map(knobs.parse_key, trial.keys)))
             if len(boxes) < len(picks):
                 session.note(f"Not composing: the shapes cannot be told apart by their inputs. {trial.message[:200]}")

@@ -8,7 +8,23 @@ from warpwright.records import Binary, Hardware, Launch, ShapeResult, Verdict, Y
 
 DETAILED_SHAPES = 4
 NEAR_FLOOR = 0.97
+BEYOND_FLOOR = 1.05
 
+_COUNTERS = {
+    "gpu__dram_throughput": "DRAM {:.0f}% of peak",
+    "dram__bytes_read": "{:,.0f} B read from it",
+    "lts__throughput": "L2 {:.0f}%",
+    "lts__t_sector_hit_rate": "L2 hits {:.0f}%",
+    "l1tex__throughput": "L1 and shared {:.0f}%",
+    "l1tex__data_bank_conflicts_pipe_lsu_mem_shared": "{:,.0f} bank conflicts",
+    "sm__throughput": "SM {:.0f}%",
+    "smsp__issue_active": "issue slots {:.0f}%",
+    "sm__inst_executed_pipe_alu": "ALU pipe {:.0f}%",
+    "sm__inst_executed_pipe_fma": "FMA pipe {:.0f}%",
+    "sm__pipe_tensor_cycles_active": "tensor pipe {:.0f}%",
+    "sm__warps_active": "occupancy {:.0f}%",
+}
+_STALL = re.compile(r"issue_stalled_(\w+)_per_issue")
 _MATRIX = re.compile(r"mma|mfma", re.I)
 _GLOBAL_LOAD = re.compile(r"^(LDG|ld\.global|global_load|buffer_load)", re.I)
 _WIDE_LOAD = re.compile(r"128|256|x4|\.v4|UTMALDG|UBLKCP|bulk", re.I)
@@ -31,14 +47,14 @@ def profile(verdict: Verdict, hardware: Hardware, counters: Mapping[str, float] 
     for shape in verdict.shapes:
         lines.append(_shape_line(shape, hardware))
         if shape in detailed:
-            longest = sorted(shape.launches, key=_total_us, reverse=True)
+            longest = sorted(shape.launches, key=_time_us, reverse=True)
             lines += [f"  {_launch_line(launch, hardware)}" for launch in longest[:4]]
             if longest[4:]:
-                lines.append(f"  and {len(longest) - 4} more, {figure(sum(map(_total_us, longest[4:])))} µs")
+                lines.append(f"  and {len(longest) - 4} more, {figure(sum(map(_time_us, longest[4:])))} µs")
     binaries = _launched(verdict.binaries, [launch for shape in verdict.shapes for launch in shape.launches])
     lines += list(dict.fromkeys(map(_binary_line, binaries)))[:4]
     if counters:
-        lines.append("Nsight Compute: " + ", ".join(f"{name} {figure(value)}" for name, value in counters.items()))
+        lines.append(_counter_line(counters))
     if verdict.shapes:
         lines.append(f"Diagnosis: {diagnosis(verdict, hardware, counters or {})}")
     return lines
@@ -47,6 +63,8 @@ def profile(verdict: Verdict, hardware: Hardware, counters: Mapping[str, float] 
 def diagnosis(verdict: Verdict, hardware: Hardware, counters: Mapping[str, float]) -> str:
     """The likeliest reasons for the distance from the floor, on the shape that is furthest from it."""
     worst = min(verdict.shapes, key=_efficiency)
+    if _efficiency(worst) > BEYOND_FLOOR:
+        return "every shape beats the measured floor, so that is no bound here."
     if _efficiency(worst) >= NEAR_FLOOR:
         return "every shape is at its floor."
     causes = list(_causes(worst, verdict, hardware, counters))[:2]
@@ -56,13 +74,13 @@ def diagnosis(verdict: Verdict, hardware: Hardware, counters: Mapping[str, float
 def _causes(worst: ShapeResult, verdict: Verdict, hardware: Hardware, counters: Mapping[str, float]) -> Iterator[str]:
     """Specific faults first; the last always applies."""
     compute = compute_bound(worst, hardware)
-    if main := max(worst.launches, key=_total_us, default=None):
+    if main := max(worst.launches, key=_time_us, default=None):
         count = sum(launch.count for launch in worst.launches)
-        if count > 1 and (rest := 1 - main.time_us / worst.time_us) > 0.15:
+        if count > 1 and (rest := 1 - main.time_us / main.count / worst.time_us) > 0.15:
             yield f"{rest:.0%} of the time is outside the longest of {count} launches, so fuse them"
         binaries = [binary for binary in verdict.binaries if binary.name == main.name]
         if binaries and all(binary.spill_bytes for binary in binaries):
-            yield "registers spill to local memory"
+            yield "spilled registers or arrays indexed at run time live in local memory"
         if main.grid and (blocks := math.prod(main.grid)) < 0.9 * hardware.cores:
             yield f"{blocks} blocks leave some of the {hardware.cores} multiprocessors idle"
         if names := [name for binary in binaries for name in binary.instructions]:
@@ -72,7 +90,7 @@ def _causes(worst: ShapeResult, verdict: Verdict, hardware: Hardware, counters: 
                 yield "no global load is 16 bytes wide"
         if (waves := _waves(main, hardware)) and waves > 1 and waves / math.ceil(waves) < 0.75:
             yield f"the grid is {waves:.2f} waves, so the last leaves most of the device idle"
-    busy, memory = (_counter(counters, prefix) for prefix in ("sm", "dram"))
+    busy, memory = (_counter(counters, metric) for metric in ("sm__throughput", "gpu__dram_throughput"))
     if not compute and busy is not None and memory is not None and busy > max(memory, 60):
         yield f"the SMs ({busy:.0f}% busy) limit it before memory does ({memory:.0f}%), so cut instructions per byte"
     if (fixed := _fixed_cost(verdict.shapes)) > 0.6 * (worst.time_us - worst.floor_us):
@@ -89,13 +107,21 @@ def _efficiency(shape: ShapeResult) -> float:
     return shape.floor_us / shape.time_us
 
 
-def _total_us(launch: Launch) -> float:
-    return launch.time_us * launch.count
+def _time_us(launch: Launch) -> float:
+    return launch.time_us
 
 
-def _counter(counters: Mapping[str, float], unit: str) -> float | None:
-    found = (value for name, value in counters.items() if name.lower().startswith(unit) and "throughput" in name)
-    return next(found, None)
+def _counter(counters: Mapping[str, float], metric: str) -> float | None:
+    return next((value for name, value in counters.items() if name.partition(".")[0] == metric), None)
+
+
+def _counter_line(counters: Mapping[str, float]) -> str:
+    found = ((form, _counter(counters, metric)) for metric, form in _COUNTERS.items())
+    line = "Nsight Compute, longest kernel: " + ", ".join(form.format(n) for form, n in found if n is not None)
+    stalls = sorted(((n, stall[1]) for name, n in counters.items() if (stall := _STALL.search(name))), reverse=True)
+    if stalls:
+        line += "; warps stalled per issue: " + ", ".join(f"{reason} {n:.1f}" for n, reason in stalls[:3])
+    return line
 
 
 def _fixed_cost(shapes: Sequence[ShapeResult]) -> float:
@@ -147,7 +173,7 @@ def _shape_line(shape: ShapeResult, hardware: Hardware) -> str:
 
 
 def _launch_line(launch: Launch, hardware: Hardware) -> str:
-    facts = [f"{launch.count} x " * (launch.count > 1) + f"{figure(launch.time_us)} µs"]
+    facts = [f"{figure(launch.time_us)} µs" + f" in {launch.count} launches" * (launch.count > 1)]
     if launch.grid and launch.block:
         facts.append(f"{math.prod(launch.grid)} blocks of {math.prod(launch.block)} threads")
     if launch.registers:
@@ -164,7 +190,7 @@ def _launch_line(launch: Launch, hardware: Hardware) -> str:
 def _binary_line(binary: Binary) -> str:
     facts = [] if binary.registers is None else [f"{binary.registers} registers"]
     if binary.spill_bytes is not None:
-        facts.append(f"{binary.spill_bytes} B spilled" if binary.spill_bytes else "no spills")
+        facts.append(f"{binary.spill_bytes} B of spills and stack" if binary.spill_bytes else "no spills")
     commonest = sorted(binary.instructions.items(), key=lambda item: -item[1])[:10]
     facts += [f"{count} {_name(name)}" for name, count in commonest]
     return f"{_name(binary.name)} for {binary.arch}: {', '.join(facts)}"

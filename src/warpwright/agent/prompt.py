@@ -161,6 +161,7 @@ def _attempt(result: Node | str, parent: Node) -> str:
     return f"{idea} -> {candidate.status if result.passes else _gist(candidate)}"
 
 
+@functools.lru_cache(256)
 def _gist(candidate: Candidate) -> str:
     """A failure in one line, without the position that makes each one unique."""
     lines = candidate.message.strip().splitlines() or [""]

@@ -13,6 +13,7 @@ from warpwright.agent.session import Session
 from warpwright.agent.settings import Budget, Event, Notify, Outcome, Price, Reason, Settings, Steering
 from warpwright.db import Call, Run, Store, Usage
 from warpwright.errors import UsageError
+from warpwright.records import ENTRY, Source
 
 if TYPE_CHECKING:
     from warpwright.agent.model import Model
@@ -42,6 +43,8 @@ def search(
     if not model:
         notify(Event(kind="note", text="No model is configured (--model), so only the starting kernels are tuned."))
     with open_evaluator(problem, target, data) as evaluator:
+        if model and not evaluator.may_run(Source(files={ENTRY: ""})):  # before any reply is paid for
+            raise UsageError("this machine cannot confine a model's code; pass --no-sandbox to run it with your rights")
         bench = Bench(store, evaluator)
         run = _open_run(bench, settings, notify)
         price = run.settings["price"] and Price.model_validate(run.settings["price"])

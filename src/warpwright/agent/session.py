@@ -7,10 +7,11 @@ import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from textwrap import shorten
 
 from warpwright.agent import knobs
 from warpwright.agent.ledger import Ledger
-from warpwright.agent.profile import NEAR_FLOOR, figure
+from warpwright.agent.profile import BEYOND_FLOOR, NEAR_FLOOR, figure
 from warpwright.agent.prompt import SIZE, Prompter
 from warpwright.agent.settings import Budget, Event, Notify, Outcome, Price, Reason, Steering
 from warpwright.agent.tree import Node, Proposal, Tree
@@ -41,8 +42,8 @@ def starts(board: Board, steering: Steering) -> list[Start]:
 
 
 def _described(name: str, source: Source) -> str:
-    docstring = re.match(r'\s*r?"""\s*([^\n"]+)', source.files[ENTRY])
-    return f"{name}: {docstring[1]}" if docstring else name
+    docstring = re.match(r'\s*r?"""(.+?)(?:[.:]\s|\n\n|""")', source.files[ENTRY][:1000], re.S)
+    return shorten(f"{name}: {docstring[1]}", 160) if docstring else name
 
 
 def _is_plain(node: Node) -> bool:
@@ -170,7 +171,9 @@ class Session:
             leads = best is not None and best.id == candidate.id and not (before and before.id == best.id)
             result = f"{figure(candidate.score_us)} µs" if candidate.score_us else candidate.status
             detail = candidate.idea if candidate.score_us else candidate.message.strip().partition("\n")[0]
-            text = f"{candidate.id} {candidate.origin} {result}  {(detail or candidate.idea)[:160]}".rstrip()
+            text = (
+                f"{candidate.id} {candidate.origin} {result}  {shorten((detail or candidate.idea)[:400], 160)}".rstrip()
+            )
             facts = {"id": candidate.id, "status": candidate.status, "score_us": candidate.score_us}
             self._emit(kind="best" if leads and candidate.score_us else "candidate", text=text, **facts)
 
@@ -202,7 +205,7 @@ class Session:
     def near_floor(self) -> bool:
         """A score well under the floor shows that the floor is no bound for this problem."""
         best, floor = self._best, self.floor_us
-        return bool(best and best.score_us and floor and NEAR_FLOOR <= floor / best.score_us <= 1.05)
+        return bool(best and best.score_us and floor and NEAR_FLOOR <= floor / best.score_us <= BEYOND_FLOOR)
 
     @cached_property
     def _prompter(self) -> Prompter:

@@ -3,6 +3,7 @@
 import re
 import textwrap
 from dataclasses import dataclass
+from itertools import zip_longest
 from pathlib import PurePosixPath
 
 from pydantic import ValidationError
@@ -63,7 +64,7 @@ def apply(reply: str, parent: Source) -> Source:
             written.add(name)
     if not written and not patching:
         raise EditError("the reply has no edit and no code block that defines custom_kernel")
-    if files.keys() == before.keys() and all(_lines(files[name]) == _lines(before[name]) for name in files):
+    if files.keys() == before.keys() and all(_same(files[name], before[name]) for name in files):
         raise EditError("the reply changes nothing")
     try:
         return Source(files=_in_use(files, written) if ENTRY in written else files)
@@ -132,8 +133,10 @@ def _file_for(block: _Step, patching: bool) -> str | None:
     return ENTRY if whole else None
 
 
-def _lines(text: str) -> list[str]:
-    return [line.rstrip() for line in text.rstrip().split("\n")]
+def _same(one: str, other: str) -> bool:
+    """Equal but for trailing spaces."""
+    pairs = zip_longest(one.split("\n"), other.split("\n"), fillvalue="")
+    return all(left.rstrip() == right.rstrip() for left, right in pairs)
 
 
 def _edit(files: dict[str, str], name: str | None, search: str, replacement: str, number: int) -> None:
