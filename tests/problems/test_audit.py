@@ -2,8 +2,10 @@ import pytest
 import torch
 
 from warpwright.errors import UsageError
+from warpwright.evaluator.client import Evaluator
 from warpwright.problems import BUILT_IN, load
 from warpwright.problems.audit import audit, holes
+from warpwright.records import ENTRY, Source
 
 RAND = "torch.rand(n, device=device),"
 
@@ -120,3 +122,11 @@ def test_built_in_problems_have_no_hole_at_any_benchmark_shape_on_any_data(name,
         assert [holes(problem, shape, device) for shape in problem.benchmarks(device)] == [
             [] for _ in problem.benchmarks(device)
         ]
+
+
+def test_the_evaluator_ranks_on_the_hardened_problem(problem_file):
+    path = problem_file(RAND, "data[0].relu()").path
+    kernels = [f"def custom_kernel(data): return data[0].{method}" for method in ("clone()", "clamp_min(0)")]
+    with Evaluator(str(path), "cpu") as evaluator:
+        assert evaluator.setup.data == "wide"
+        assert [evaluator.evaluate(Source(files={ENTRY: text})).status for text in kernels] == ["wrong", "ok"]

@@ -140,6 +140,10 @@ class PythonFile(Problem):
             raise UsageError(f"{self.path}: reference returned None; it must return the output")
         return output
 
+    def baseline(self, inputs: Any) -> Any:
+        """The reference with nothing of ours around it, since this is timed."""
+        return self._reference(inputs)
+
     def check(self, inputs: Any, output: Any, expected: Any, bound: Any) -> str | None:
         """The file's `check` passes an output by returning None, True or "". Raising fails it, as asserts do."""
         if self._check is None:
