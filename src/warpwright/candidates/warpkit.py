@@ -16,7 +16,7 @@ import torch
 trial: dict[str, Any] = {}
 last_key: Hashable = None
 # Set by an evaluator's build pass, where kernels are compiled but not launched.
-compile_only = False
+instead_of_loading: Callable[[object, Callable[[], Path]], None] | None = None
 
 
 class CompileError(Exception):
@@ -34,16 +34,22 @@ def choose(knobs: Mapping[str, Sequence[Any]], tuned: Mapping[Any, Mapping[str, 
     return {name: values[0] for name, values in knobs.items()} | dict(tuned.get(key, {})) | trial
 
 
-def _built(key: tuple[object, ...], suffix: str, build: Callable[[Path], object]) -> Path:
-    """The cached file for `key`, built first if need be. Parallel builders do not disturb each other."""
+def _compiled(
+    compiler: Callable[[str, list[str], Path], None], source: str, flags: list[str], suffix: str
+) -> Path | None:
+    """The cached file, compiled first if need be; None in a build pass. Parallel builds do not disturb each other."""
     folder = Path(os.environ.get("WARPKIT_CACHE") or _private_folder().name)
-    path = folder / (hashlib.sha256(repr(key).encode()).hexdigest()[:32] + suffix)
-    if not path.exists():
-        folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder) as scratch:
-            build(Path(scratch, "out"))
-            Path(scratch, "out").replace(path)
-    return path
+    path = folder / (hashlib.sha256(repr((source, flags)).encode()).hexdigest()[:32] + suffix)
+
+    def build() -> Path:
+        if not path.exists():
+            folder.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=folder) as scratch:
+                compiler(source, flags, Path(scratch, "out"))
+                Path(scratch, "out").replace(path)
+        return path
+
+    return instead_of_loading(path, build) if instead_of_loading else build()
 
 
 @functools.cache
@@ -114,11 +120,10 @@ def cuda(source: str, name: str, options: tuple[str, ...] = (), **defines: Any) 
     major, minor = torch.cuda.get_device_capability()
     flags = [f"-arch=sm_{major}{minor}{'a' if major >= 9 else ''}", "-std=c++17", "-lineinfo", *options]
     flags += _macros(defines)
-    cubin = _built((source, flags), ".cubin", lambda out: _nvrtc(source, flags, out)).read_bytes()
-    if compile_only:
+    if not (path := _compiled(_nvrtc, source, flags, ".cubin")):
         return lambda *args, **keywords: None
     torch.empty(1, device="cuda")  # makes PyTorch create the context that the module is loaded into
-    missing, function = driver.cuModuleGetFunction(_checked(driver.cuModuleLoadData(cubin)), name.encode())
+    missing, function = driver.cuModuleGetFunction(_checked(driver.cuModuleLoadData(path.read_bytes())), name.encode())
     if missing:
         raise CompileError(f'the CUDA source has no `extern "C" __global__` function named {name}', source)
     allowed_shared = 0
@@ -148,8 +153,7 @@ def _cxx(source: str, options: list[str], out: Path) -> None:
 def cpp(source: str, name: str, options: tuple[str, ...] = (), **defines: Any) -> Callable[..., None]:
     """Compile the `extern "C" void` function `name` for this CPU, with OpenMP. Arguments pass as for `cuda`."""
     flags = ["-O3", "-march=native", "-fopenmp", "-std=c++17", *options, *_macros(defines)]
-    library = _built((source, flags), ".so", lambda out: _cxx(source, flags, out))
-    if compile_only:
+    if not (library := _compiled(_cxx, source, flags, ".so")):
         return lambda *args: None
     function = getattr(ctypes.CDLL(str(library)), name)
     function.restype = None

@@ -1,5 +1,6 @@
-"""Reads registers, spills and instructions from what a candidate compiled. The files are untrusted, so it is sandboxed."""
+"""Reads registers, spills and instructions from what a candidate compiled. It runs in the sandbox."""
 
+import os
 import re
 import subprocess
 from collections import Counter
@@ -27,8 +28,9 @@ def _read(path: Path) -> list[Binary]:
     from triton import knobs
 
     tool = Path(knobs.nvidia.cuobjdump.path)
-    command = [tool, "--dump-resource-usage", "--dump-sass", path]
-    text = subprocess.run(command, capture_output=True, text=True, env={"PATH": str(tool.parent)}, check=False).stdout
+    command = [str(tool), "--dump-resource-usage", "--dump-sass", str(path)]
+    environment = os.environ | {"PATH": str(tool.parent)}  # it runs nvdisasm
+    text = subprocess.run(command, capture_output=True, text=True, env=environment, check=False).stdout
     usage = {name: (int(r), int(s)) for name, r, s in re.findall(r"Function (\S+):\s+REG:(\d+) STACK:(\d+)", text)}
     binaries = []
     for arch, code in _sections(r"code for (sm_\w+)", text):

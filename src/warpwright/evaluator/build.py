@@ -48,7 +48,7 @@ def _build(hardware: Hardware, names: list[str], knobs: Knobs, layouts: list[Lay
                 if compiles.forked:
                     os._exit(0)
 
-        if function := attempt(lambda: entry.load(names, knobs, compile_only=True)):
+        if function := attempt(entry.load, names, knobs):
             report["import_needs_device"] = hollow.touched_device or compiles.uncertain
             for inputs in shapes:
                 attempt(function, inputs)

@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import logging
 import os
 import shutil
 import sys
@@ -32,9 +33,15 @@ def preload(settings: dict[str, Any], root: Path) -> None:
     elif hardware.kind == "cuda":
         major, minor = standin.capability(hardware)
         os.environ["TORCH_CUDA_ARCH_LIST"] = f"{major}.{minor}{'a' if major >= 9 else ''}"
+    logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # it warns that it sees no GPU
     modules = ["triton.language", "triton.testing", "torch._dynamo", "torch.utils.cpp_extension"]
-    for module in modules + ["cuda.bindings.driver", "cuda.bindings.nvrtc"] * (hardware.kind == "cuda"):
+    modules += ["pyseccomp"] if settings["confine"] else []
+    modules += ["cuda.bindings.driver", "cuda.bindings.nvrtc"] if hardware.kind == "cuda" else []
+    # Asking whether there is a GPU starts CUDA, which then cannot be used after a fork.
+    available, torch.cuda.is_available = torch.cuda.is_available, lambda: False
+    for module in modules:
         importlib.import_module(module)
+    torch.cuda.is_available = available
     if hardware.kind != "cpu":
         standin.warm_up(hardware)
 

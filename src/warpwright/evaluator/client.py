@@ -14,9 +14,9 @@ from typing import Any, Self
 
 from pydantic_core import to_json
 
+from warpwright.candidates.shipped_kernels import is_shipped
 from warpwright.errors import MachineError, UsageError
 from warpwright.evaluator import sandbox as confinement
-from warpwright.evaluator.trust import is_shipped
 from warpwright.records import Duel, Knobs, Setup, Source, Trial, Verdict, Yardstick
 
 
@@ -74,7 +74,7 @@ class Evaluator:
         return Verdict(**self._call("evaluate", source=source, best=best))
 
     def duel(self, challenger: Source, best: Source | None, *, inspect: bool = True) -> Duel:
-        """The second run that decides whether `challenger` becomes the best. `inspect` runs NVIDIA's tools on a winner."""
+        """The second run that decides whether `challenger` becomes the best. `inspect` adds NVIDIA's tools."""
         return Duel(**self._call("duel", source=challenger, best=best, inspect=inspect))
 
     def sweep(self, source: Source, configurations: Sequence[Knobs]) -> list[Trial]:

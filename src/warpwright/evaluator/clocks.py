@@ -50,7 +50,10 @@ class GpuClock(CpuClock):
         self._sums = torch.empty(4096, device="cuda")
         self._sum, self._spin, self._synchronize = torch.sum, torch._C._cuda_sleep, torch._C._cuda_synchronize
         self._current, self._select = torch.cuda.current_stream, torch.cuda.set_stream
-        profile = torch.autograd.profiler.profile(use_device="cuda", use_cpu=False, use_kineto=True)
+        details = torch._C._profiler._ExperimentalConfig(expose_kineto_event_metadata=True)  # type: ignore[call-arg]
+        profile = torch.autograd.profiler.profile(
+            use_device="cuda", use_cpu=False, use_kineto=True, experimental_config=details
+        )
         self._settings = (profile.config(), profile.kineto_activities)
         self._profiler = (_autograd._prepare_profiler, _autograd._enable_profiler, _autograd._disable_profiler)
         # The first use of the profiler and of each of our kernels is slow. Here it does not hold the device.

@@ -59,7 +59,7 @@ def _alternate(judge: Judge, workspaces: list[Workspace]) -> Duel:
     alone = Duel(verdict=verdicts[0], won=True)
     if len(verdicts) == 1:
         return alone
-    return _decide(judge, alone, verdicts[1].score_us, timing.gain_noise(*samples, judge.problem.ranking))
+    return _decide(judge, alone, verdicts[1].score_us, timing.gain_noise(samples[0], samples[1], judge.problem.ranking))
 
 
 def _decide(judge: Judge, result: Duel, best_us: float | None, deviation: float) -> Duel:

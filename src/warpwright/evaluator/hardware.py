@@ -5,6 +5,7 @@ import platform
 import re
 from importlib import metadata
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -50,7 +51,7 @@ def find(target: str | None) -> Hardware:
 def _gpu() -> Hardware:
     if torch.version.hip:
         raise UsageError("kernels cannot be run on AMD GPUs yet, only compiled for them: use --target cpu")
-    card = torch.cuda.get_device_properties(0)
+    card: Any = torch.cuda.get_device_properties(0)
     return Hardware(
         kind="cuda",
         name=card.name,

@@ -125,7 +125,7 @@ class Judge:
         def hopeless(index: int, samples: list[Sample]) -> bool:
             if not (best and best.shapes):
                 return False
-            return min(sample.rough_us for sample in samples) > _HOPELESS_RATIO * best.shapes[index].time_us + 20
+            return min(s.rough_us or s.time_us for s in samples) > _HOPELESS_RATIO * best.shapes[index].time_us + 20
 
         with self.turn([(workspace, built)]) as (session,):
             supply = Supply(self.inputs)
@@ -180,19 +180,18 @@ class Judge:
         return Verdict(status="ok", score_us=score_us, shapes=shapes, output=session.child.output())
 
     def _result(self, session: Session, calibration: Calibration, samples: list[Sample]) -> ShapeResult:
-        time_us = calibration.cross_checked_us(samples)
+        time_us, label = calibration.cross_checked_us(samples), shape_label(calibration.yardstick.shape)
         if time_us < calibration.least_us:
-            yardstick = calibration.yardstick
             raise session.failure(
                 "invalid",
-                f"at {shape_label(yardstick.shape)}: {time_us:.2f} us is less than the device can do; "
-                f"the floor is {yardstick.floor_us:.2f} us",
+                f"at {label}: {time_us:.2f} us is less than the device can do; "
+                f"the floor is {calibration.yardstick.floor_us:.2f} us",
             )
         return ShapeResult(
             **calibration.yardstick.model_dump(),
             time_us=time_us,
             spread_us=timing.spread_us(samples),
-            launch_us=median(sample.launch_us for sample in samples),
+            launch_us=session.launch_us.get(label, median(sample.launch_us for sample in samples)),
             calls=len(samples),
             launches=timing.launches(samples),
         )

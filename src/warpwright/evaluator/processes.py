@@ -29,6 +29,11 @@ from warpwright.records import Source
 MAX_REPLY_BYTES = 64 << 20
 MAX_MESSAGE_CHARS = 6000
 OUTPUT_TAIL_BYTES = 4000
+_LIBRARY_SETTINGS = {
+    "OPENBLAS_NUM_THREADS": "1",  # or importing NumPy starts threads, which a fork would lose
+    "TEARDOWN_CUPTI": "0",  # the profiler stays ready between recordings
+    "GOMP_SPINCOUNT": "2000",  # threads that spin for long turn a 100 us call into 8 ms when one core is taken
+}
 
 Reply = TypeVar("Reply", bound=BaseModel)
 
@@ -197,7 +202,7 @@ class ForkServer:
         with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-u", "-m", "warpwright.evaluator.forkserver", str(theirs.fileno()), self.root],
-                env=sandbox.environment() | {"OPENBLAS_NUM_THREADS": "1", "TEARDOWN_CUPTI": "0"},
+                env=sandbox.environment() | _LIBRARY_SETTINGS,
                 stdin=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,

@@ -73,8 +73,10 @@ def time_shapes(
         for turn in range(_WARM_UPS):
             inputs = supply.next(shape, plan.data)
             for number, session in enumerate(sessions):
-                launch_us = session.call(inputs, ", on a later call with new contents" * bool(turn)).launch_us
-                spins[number, shape_label(shape)] = min(300 + 3 * launch_us, 20_000)
+                sample = session.call(inputs, ", on a later call with new contents" * bool(turn))
+                spins[number, shape_label(shape)] = min(300 + 3 * sample.launch_us, 20_000)
+                if thorough and turn and 0 < sample.rough_us < 5000:
+                    session.measure_launch(shape)
         for session in sessions if thorough else ():
             check_moved(session, plan, supply, shape)
     samples: list[list[list[Sample]]] = [[[] for _ in plan.benchmarks] for _ in sessions]

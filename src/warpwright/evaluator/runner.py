@@ -84,6 +84,15 @@ class Runner:
     def stop(self) -> dict[str, Any]:
         return {"activities": self._clock.stop()}
 
+    def launch_time(self) -> dict[str, Any]:
+        """The host's time in a call when calls follow each other, as in use. A woken process is much slower."""
+        assert self._inputs is not None
+        function, inputs, times = self._function, self._inputs[2], []
+        for _ in range(4):
+            times.append(CpuClock().time(lambda: function(inputs), type, 0)["launch_us"])
+            self._clock.settle()
+        return {"launch_us": min(times)}
+
     def call(self, layout: Layout | None, start: int, spin_us: float) -> dict[str, Any]:
         """Call the candidate on the inputs at `start`, and put its output after them. None means the last layout."""
         if layout is not None:

@@ -67,9 +67,9 @@ def readable(private: Iterable[Path]) -> list[Path]:
     # A tool needs the folder it was installed in, unless that is a general one such as ~/.local.
     homes = [tool.parents[1] for tool in tools if len(tool.parents) > 2 and tool.parents[1].name != ".local"]
     toolkits = [folder for name in _TOOLKITS for folder in os.environ.get(name, "").split(os.pathsep)]
-    needed = {Path(root).resolve() for root in (*_SYSTEM, sys.prefix, sys.base_prefix, Path(__file__).parents[1])}
+    needed = {Path(root).resolve() for root in (*_SYSTEM, sys.prefix, sys.base_prefix, str(Path(__file__).parents[1]))}
     hidden = {path.resolve() for path in private} - needed
-    others = {Path(root).resolve() for root in (*sys.path, *toolkits, *tools, *homes) if root} - hidden
+    others = {Path(root).resolve() for root in (*sys.path, *toolkits, *map(str, tools + homes)) if root} - hidden
     settings = [Path("/etc", name) for name in _ETC]
     roots = [root for root in (*needed, *others, *settings) if root.exists() and root != Path("/")]
     return sorted({path for root in roots for path in _without(root, hidden)})

@@ -19,7 +19,7 @@ from warpwright.evaluator.layout import Layout, unflatten
 from warpwright.evaluator.processes import Child
 from warpwright.evaluator.timing import Activity, Sample
 from warpwright.problems.base import Problem
-from warpwright.records import Knobs, Source, Status, shape_label
+from warpwright.records import Knobs, Shape, Source, Status, shape_label
 
 # How far inputs are moved to catch a candidate that keeps their addresses. It keeps PyTorch's alignment.
 _MOVE_BYTES = (1 << 20) + 512
@@ -31,9 +31,12 @@ class Done(BaseModel, extra="forbid"):
     pass
 
 
-class _Called(BaseModel, extra="forbid"):
-    output: Any
+class _Launched(BaseModel, extra="forbid"):
     launch_us: _Microseconds
+
+
+class _Called(_Launched):
+    output: Any
     ahead: bool = False
     rough_us: _Microseconds = 0
     interpreted: bool
@@ -53,6 +56,7 @@ class Session:
         self.call_limit: float | None = None
         self.interpreted = False
         self.key = ""
+        self.launch_us: dict[str, float] = {}
         self._arena: Arena | None = None
         self._placed: tuple[Layout, int] | None = None
         self._recorded: list[Sample] | None = None
@@ -110,10 +114,15 @@ class Session:
                 if complaint := self._problem.check(pristine, output, inputs.expected, inputs.bound):
                     raise CandidateFailure("wrong", f"{doing}: {complaint}")
         host_us = max(called.launch_us, 0.01)
-        sample = Sample(wall_us, host_us, called.ahead, called.rough_us or host_us, host_us, host_us)
+        sample = Sample(wall_us, host_us, called.ahead, called.rough_us, host_us, host_us)
         if self._recorded is not None:
             self._recorded.append(sample)
         return sample
+
+    def measure_launch(self, shape: Shape) -> None:
+        """Repeat the last call, unchecked. The figure is shown and never ranks."""
+        reply = self._ask("launch_time", doing=f"at {shape_label(shape)}", reply=_Launched, limit=self.call_limit)
+        self.launch_us[shape_label(shape)] = reply.launch_us
 
     @contextmanager
     def recording(self) -> Iterator[None]:

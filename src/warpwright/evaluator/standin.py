@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import importlib
 import os
 import sys
 from collections.abc import Callable
@@ -129,12 +130,15 @@ def warm_up(hardware: Hardware) -> None:
 
     if hardware.present and hardware.kind == "cuda":
         driver.CudaUtils()
+    if hardware.kind == "cuda":
+        with contextlib.suppress(Exception):  # a candidate that needs NVRTC is told what is wrong with it
+            sys.modules["cuda.bindings.nvrtc"].nvrtcVersion()  # loads it; a compile would start CUDA
     cache.triton_key()
     triton.compiler.make_backend(_triton_driver(hardware).get_current_target()).hash()
 
 
 class Compiles:
-    """Turns each new Triton specialisation into a compile in a process of its own, so that they run side by side."""
+    """Gives each compile, by Triton or by warpkit, a process of its own, so that they run side by side."""
 
     def __init__(self, hardware: Hardware) -> None:
         import triton
@@ -143,9 +147,10 @@ class Compiles:
         self.forked = False  # whether this is such a process, and its compile has failed
         self.uncertain = False  # whether the candidate has been given a result that it would not really get
         self._hardware, self._running = hardware, 0
-        self._seen: set[tuple[int, str]] = set()
+        self._seen: set[object] = set()
         InterpretedFunction.run = lambda *args, **keywords: None
-        triton.knobs.runtime.jit_cache_hook = self._before_compile
+        triton.knobs.runtime.jit_cache_hook = lambda key, fn, **details: self._skip((id(fn.jit_function), key))
+        vars(importlib.import_module("warpkit"))["instead_of_loading"] = self._kit_compile
         triton.JITFunction.run = self._wrap(triton.JITFunction.run)
         vars(sys.modules["torch.utils.cpp_extension"])["_import_module_from_library"] = self._extension
 
@@ -155,9 +160,16 @@ class Compiles:
 
         return type("Extension", (), {"__getattr__": lambda self, name: call})()
 
-    def _before_compile(self, *, key: str, fn: Any, **details: Any) -> bool:
-        """Returns whether to skip the compile."""
-        if self.forked or (identity := (id(fn.jit_function), key)) in self._seen:
+    def _kit_compile(self, identity: object, build: Callable[[], object]) -> None:
+        first = not self.forked
+        if not self._skip(identity):
+            build()
+            if first:
+                os._exit(0)
+
+    def _skip(self, identity: object) -> bool:
+        """Fork for a new compile. Returns whether this process should leave it to another."""
+        if self.forked or identity in self._seen:
             return not self.forked
         self._seen.add(identity)
         if self._running >= len(os.sched_getaffinity(0)):

@@ -38,7 +38,7 @@ class Sample:
     wall_us: float  # the round trip on the judge's clock
     launch_us: float
     ahead: bool  # whether the host had finished launching before the device began
-    rough_us: float  # by events, and known at once: good enough to give up on a shape
+    rough_us: float  # by events, and known at once: good enough to give up on a shape. 0 on the CPU
     time_us: float  # until `attribute` has run, the host's time
     visit_us: float  # how much of the round trip the runner accounts for
     activities: list[Activity] = field(default_factory=list)
@@ -109,12 +109,12 @@ def launches(samples: list[Sample]) -> list[Launch]:
         last[activity.name].append(activity)
     try:
         found = [
-            Launch(name=name[:200], time_us=median(times[name]), count=len(group), **group[0].resources)
+            Launch(name=name[:200], time_us=median(times[name]) / len(group), count=len(group), **group[0].resources)
             for name, group in last.items()
         ]
     except (ValueError, TypeError):
         raise CandidateFailure("invalid", "the profiler's record of the timed calls was tampered with") from None
-    return sorted(found, key=lambda launch: -launch.time_us)[:_MAX_LAUNCHES]
+    return sorted(found, key=lambda launch: -launch.time_us * launch.count)[:_MAX_LAUNCHES]
 
 
 def gain_noise(challenger: list[list[Sample]], best: list[list[Sample]], ranking: Ranking) -> float:
