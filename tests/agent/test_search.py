@@ -123,7 +123,7 @@ def test_resume_carries_the_spend_and_the_steering_past_failed_proposals(run, se
     server = serve(lambda request, number: "no code" if number < 3 else faster(request, number))
     steering = Steering(starts={"start": source(100)}, advice="Mind the cache.")
     first = run(server, model={"price": Price(input=1, output=1)}, steering=steering, candidates=3)
-    assert "0 gave a kernel that passed" in first.message
+    assert "passing kernel: 0 of 3" in first.message
     assert run(server, resume=True, steering=Steering()).spend.candidates == len(server.requests) == 3
     outcome = run(server, resume=True, steering=Steering(), candidates=5)
     assert (outcome.run, len(server.requests), outcome.spend.cost) == (1, 5, pytest.approx(750e-6))

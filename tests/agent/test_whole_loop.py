@@ -104,10 +104,12 @@ def test_tuning_and_composing_give_verified_candidates(problem, store):
     assert best.score_us < 0.85 * tuned.score_us
 
 
-def test_the_prompts_own_example_is_a_valid_candidate(problem, tmp_path):
-    notes = Path(knobs.__file__).with_name("prompts") / "cpp.md"
+@pytest.mark.parametrize("language", ["cpp", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_the_prompts_own_example_is_a_valid_candidate(problem, store, language):
+    notes = Path(knobs.__file__).with_name("prompts") / f"{language}.md"
     example = re.search(r"```python\n(.*?)```", notes.read_text(), re.S)[1]
-    assert api.evaluate(problem, Source(files={"kernel.py": example}), CPU, db=tmp_path / "store.db").status == "ok"
+    where = CPU if language == "cpp" else api.Where()
+    assert api.evaluate(problem, Source(files={"kernel.py": example}), where, db=store.path).status == "ok"
 
 
 def test_an_unreachable_model_ends_the_command_with_one_line(problem, store, tmp_path):

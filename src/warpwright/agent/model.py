@@ -89,6 +89,7 @@ class Model:
 
     def close(self) -> None:
         self._closed.set()
+        self._client.close()
 
     def complete(self, prompt: str, max_tokens: int, sent: Callable[[bool], None] = lambda _: None) -> Reply:
         """One reply. Only requests that cannot have been billed are repeated; `sent` hears whether one is out."""
@@ -164,6 +165,7 @@ class Model:
         elif _CAP.search(whole) and _TOO_LARGE.search(whole) and cap > LEAST_OUTPUT_TOKENS:
             self._cap = min(self._cap, max(cap // 2, LEAST_OUTPUT_TOKENS))
         elif status == 413 or _TOO_LONG.search(whole):
+            self._cap = self.settings.max_output_tokens  # a shorter prompt leaves more room
             raise PromptTooLongError(said) from None
         elif cap_name in whole and cap_name != self._cap_names[-1]:
             self._cap_names = self._cap_names[-1:]

@@ -82,6 +82,7 @@ class Prompter:
                 yardsticks=floors,
                 notes=notes if with_notes else [],
                 languages=languages(steering, hardware),
+                restricted=bool(steering.languages),
                 configurations=effort_for(hardware).configurations,
                 advice=steering.advice.strip(),
             )

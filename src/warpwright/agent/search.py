@@ -128,7 +128,7 @@ class Loop:
             session.note(f"Call {call.id} was lost ({error}), and counts at its worst case.")
         except PromptTooLongError as error:
             calls.settle(call.id, "refused", str(error))
-            session.refused_size = min(session.refused_size, len(prompt))
+            session.refused_size = min(session.refused_size, 0.9 * len(prompt))
             session.note(f"The prompt was too long for the model ({error}); shortening it.")
         else:
             cost, price = reply.cost, self.ledger.price
@@ -152,7 +152,7 @@ class Loop:
         budget, spend = self.ledger.budget, self.ledger.spend()
         worst = f"the next call's worst case ({self._worst_case:,} tokens; see --max-output-tokens)"
         why = {
-            "candidates": f"the budget of {budget.candidates} candidates is spent",
+            "candidates": f"the budget of {Budget(candidates=budget.candidates).describe()} is spent",
             "time": f"the budget of {budget.seconds or 0:g} s is spent",
             "tokens": f"what is left of {budget.tokens or 0:,} tokens cannot cover {worst}",
             "cost": f"what is left of ${budget.cost or 0:g} cannot cover {worst}",
@@ -164,7 +164,7 @@ class Loop:
             return f"Stopped: {why}."
         written = [node for node in set(self.session.tree.nodes.values()) if node.original.call]
         passed = sum(node.passes and node.original.run == self.session.run for node in written)
-        return f"Stopped: {why}. Of {spend.candidates} model calls, {passed} gave a kernel that passed."
+        return f"Stopped: {why}. Model calls that gave a passing kernel: {passed} of {spend.candidates}."
 
 
 def _abandon(store: Store, run: int, sent: dict[str, bool]) -> list[str]:

@@ -59,7 +59,7 @@ class Session:
         self.lock = threading.RLock()
         self.tree = Tree(run.id)
         self.busy = 0
-        self.refused_size = math.inf  # the shortest prompt that the server found too long
+        self.refused_size = math.inf  # characters; just under the shortest prompt that the server found too long
         self._measured = [Yardstick.model_validate(y) for y in run.settings["yardsticks"]]
         self._notify: Notify | None = notify
         self._floors: list[Yardstick] = []

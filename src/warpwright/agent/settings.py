@@ -43,7 +43,8 @@ class Budget(Record):
     cost: PositiveFloat | None = None
 
     def describe(self) -> str:
-        forms = {"candidates": "{} candidates", "seconds": "{:g} s", "tokens": "{:,} tokens", "cost": "${:g}"}
+        candidates = "1 candidate" if self.candidates == 1 else "{} candidates"
+        forms = {"candidates": candidates, "seconds": "{:g} s", "tokens": "{:,} tokens", "cost": "${:g}"}
         return ", ".join(forms[name].format(value) for name, value in self if value is not None)
 
 
