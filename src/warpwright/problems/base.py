@@ -1,7 +1,9 @@
 """What is to be computed: the interface that the evaluator sees."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import Any, Literal, TypeVar
 
 import torch
@@ -50,6 +52,9 @@ class Problem(ABC):
     # Every candidate is verified on each kind of data. The first is timed unless the user names another.
     data_kinds: tuple[str, ...] = ("full",)
     baseline_name = "the reference"
+    # Files put beside every candidate, which its own files override: the modules that a venue's solutions import.
+    support_files: Mapping[str, str] = MappingProxyType({})
+    counts_launch = False  # whether the venue's score includes the host's time to launch
 
     @abstractmethod
     def tests(self, device: str) -> list[Shape]:
