@@ -4,7 +4,7 @@ import hashlib
 import json
 from pathlib import PurePosixPath
 from statistics import geometric_mean
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, model_validator
 
@@ -67,6 +67,7 @@ class Venue(Record):
     name: Literal["gpumode", "flashinfer", "sol", "kernelbench"]
     leaderboard: str
     gpu: str | None = None
+    details: dict[str, Any] = {}  # what an export needs of the venue's own definition, as JSON
 
 
 class Brief(Record):

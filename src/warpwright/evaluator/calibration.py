@@ -46,7 +46,7 @@ def calibrate(shop: Workshop, device: Device, inputs: Inputs, plan: Plan, wait: 
         costs = [c or _whole(inputs.get(s, plan.data, 0)) for c, s in zip(declared, plan.benchmarks, strict=True)]
     reads: Future[list[float]] = shop.pool.submit(_read_times, shop, device, [cost.bytes for cost in costs])
     try:
-        with shop.session(shop.workspace(Source(files={ENTRY: ""})), None) as session:
+        with shop.session(shop.workspace(Source(files={ENTRY: ""}), proven=True), None) as session:
             session.prepare()
             session.adopt(problem.baseline)
             with device.held():
@@ -85,7 +85,7 @@ def _read_times(shop: Workshop, device: Device, sizes: list[int]) -> list[float]
     problem = floor.Read(sizes)
     shapes = problem.benchmarks(device.name)
     source, settings = floor.readers(device.name)
-    workspace, best = shop.workspace(source), [float("inf")] * len(sizes)
+    workspace, best = shop.workspace(source, proven=True), [float("inf")] * len(sizes)
     inputs = Inputs(problem, device.name, device.cache_budget())
     with device.held():
         small = inputs.fresh({"bytes": 4096}, "full").layout

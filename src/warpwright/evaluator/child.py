@@ -65,7 +65,11 @@ def main(job: dict[str, Any]) -> NoReturn:
         os.environ |= {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": ""}
     if job["confine"]:
         gpu = job["role"] == "run" and hardware.kind != "cpu"
-        sandbox.confine(scratch, map(Path, [*job["read"], trusted]), gpu=gpu, inspected=bool(job["wrapper"]))
+        read = {Path(path) for path in (*job["read"], trusted)}
+        if job["wrapper"]:  # the tool loads more libraries from beside those that it has put into this process
+            injected = [os.environ.get(name, "") for name in ("LD_PRELOAD", "CUDA_INJECTION64_PATH")]
+            read |= {Path(path).parent for paths in injected for path in paths.split(":") if os.path.isabs(path)}
+        sandbox.confine(scratch, read, gpu=gpu, inspected=bool(job["wrapper"]))
     with suppress(FileExistsError, FileNotFoundError):
         shutil.copytree(trusted, os.environ["TRITON_CACHE_DIR"], copy_function=shutil.copyfile)
     sys.path.insert(0, str(scratch))

@@ -117,6 +117,6 @@ def _resources(event: Any) -> dict[str, Any]:
     found = json.loads("{" + event.metadata_json() + "}")
     names = {"grid": "grid", "block": "block", "registers per thread": "registers", "shared memory": "shared_bytes"}
     resources = {ours: found[theirs] for theirs, ours in names.items() if theirs in found}
-    if "est. achieved occupancy %" in found:
+    if found.get("est. achieved occupancy %"):  # 0 for a kernel with more than 48 KiB of shared memory
         resources["occupancy"] = found["est. achieved occupancy %"] / 100
     return resources

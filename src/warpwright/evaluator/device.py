@@ -23,7 +23,7 @@ class Device:
     def __init__(self, hardware: Hardware, server: ForkServer) -> None:
         self.gpu = hardware.kind != "cpu" and hardware.present
         self.name = "cuda" if self.gpu else "cpu"
-        self.held_seconds = 0.0
+        self.held_seconds = self._quiet_at = 0.0
         self._hardware, self._server = hardware, server
         self._lock = threading.Lock()
         if self.gpu:
@@ -76,10 +76,13 @@ class Device:
             return False
         repeats = max(2, int(_PROBE_MS / self._probe_ms))
         # One slow probe may only mean that a runner of ours is starting or ending.
-        return all(self._elapsed_ms(self._read, repeats) > _BUSY_SLOWDOWN * repeats * self._probe_ms for _ in range(8))
+        if all(self._elapsed_ms(self._read, repeats) > _BUSY_SLOWDOWN * repeats * self._probe_ms for _ in range(8)):
+            return True
+        self._quiet_at = time.monotonic()
+        return False
 
     def wait_until_quiet(self, seconds: float) -> None:
-        if not self.busy():
+        if time.monotonic() < self._quiet_at + 0.1 or not self.busy():
             return
         print(f"Another process is using the GPU. Waiting up to {seconds:g} s for it.", file=sys.stderr)
         deadline = time.monotonic() + seconds

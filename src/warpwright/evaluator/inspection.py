@@ -11,10 +11,12 @@ from warpwright.evaluator.failure import CandidateFailure
 from warpwright.evaluator.inputs import Inputs
 from warpwright.evaluator.processes import ForkServer, Workspace
 from warpwright.evaluator.protocol import Plan
-from warpwright.evaluator.session import Done, Session
+from warpwright.evaluator.session import Session
 from warpwright.records import SanitizerResult, Shape
 
 _MAX_SHAPES = 8
+_CALL_LIMIT_S = 15.0
+_ONE_PROCESS = ("--target-processes", "application-only")  # following a compiler that the candidate starts hangs
 _STALLS = (
     "long_scoreboard",
     "short_scoreboard",
@@ -61,15 +63,15 @@ class Inspection:
             if self._enabled and shutil.which(tool):
                 # The caching allocator would hide an overrun inside its large blocks.
                 uncached = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"} if tool == "compute-sanitizer" else {}
-                child = server.start("run", workspace, [tool, *options.split()], uncached)
+                child = server.start("run", workspace, [tool, *_ONE_PROCESS, *options.split()], uncached)
                 self._sessions[tool] = Session(child, device, None)
 
     def _run(self, tool: str, shapes: list[Shape]) -> tuple[bool, str]:
         """Whether the candidate ran to the end, and what the tool printed."""
         session, finished = self._sessions[tool], False
         with suppress(CandidateFailure, MachineError):
-            session.child.ask(("start", ()), Done, "starting")
             session.prepare(inspected=True)
+            session.call_limit = _CALL_LIMIT_S
             with self._device.held():
                 try:
                     session.load(self._source)

@@ -29,7 +29,7 @@ from warpwright.records import Binary, Setup, ShapeResult, Source, Verdict, aggr
 
 # Changes whenever a stored verdict would no longer be given.
 VERSION = "1"
-CALLS = 11
+CALLS = 9
 # A shape is not repeated further once a call is this far behind the best's.
 _HOPELESS_RATIO = 1.5
 
@@ -58,12 +58,13 @@ class Judge:
             "read": [str(path) for path in sandbox.readable(map(Path, private))],
             "max_memory": psutil.virtual_memory().total // 2,
         }
-        server.configure(settings, timeout)
+        server.configure(settings)
         self.device, self.timeout = Device(self.hardware, server), timeout
-        self.shop = Workshop(server, self.device, timeout)
         self.problem, data = audit(problems.load(problem), self.device.name, data)
+        self.shop = Workshop(server, self.device, self.problem.support_files, timeout)
         brief = self.problem.brief("cpu" if self.hardware.kind == "cpu" else "cuda")
         timer = "cupti-span" if self.device.gpu else "host-clock" if self.hardware.present else "none"
+        timer += "+launch" * (self.problem.counts_launch and self.device.gpu)
         libraries = hardware.libraries(self.hardware) | {"evaluator": VERSION}
         self.setup = Setup(brief=brief, hardware=self.hardware, data=data, timer=timer, libraries=libraries)
         shapes = {shape_label(shape): shape for shape in brief.tests + brief.benchmarks}
@@ -181,17 +182,20 @@ class Judge:
 
     def _result(self, session: Session, calibration: Calibration, samples: list[Sample]) -> ShapeResult:
         time_us, label = calibration.cross_checked_us(samples), shape_label(calibration.yardstick.shape)
+        launch_us = session.launch_us.get(label, median(sample.launch_us for sample in samples))
         if time_us < calibration.least_us:
             raise session.failure(
                 "invalid",
                 f"at {label}: {time_us:.2f} us is less than the device can do; "
                 f"the floor is {calibration.yardstick.floor_us:.2f} us",
             )
+        if self.problem.counts_launch and self.device.gpu:
+            time_us = timing.with_launch_us(time_us, launch_us, samples)
         return ShapeResult(
             **calibration.yardstick.model_dump(),
             time_us=time_us,
             spread_us=timing.spread_us(samples),
-            launch_us=session.launch_us.get(label, median(sample.launch_us for sample in samples)),
+            launch_us=launch_us,
             calls=len(samples),
             launches=timing.launches(samples),
         )

@@ -46,13 +46,13 @@ class _Failed(BaseModel):
 class Workspace:
     """A candidate's scratch folder, with its files and compile caches. It is removed when the last user lets go."""
 
-    def __init__(self, root: Path, source: Source) -> None:
+    def __init__(self, root: Path, source: Source, support: Mapping[str, str], timeout: float) -> None:
         self._folder = tempfile.TemporaryDirectory(dir=root, ignore_cleanup_errors=True)
         weakref.finalize(self, self._folder.cleanup)
         self.path = Path(self._folder.name)
-        self.source = source
+        self.source, self.timeout = source, timeout
         kit = files("warpwright.candidates").joinpath("warpkit.py").read_text()
-        for name, text in ({"warpkit.py": kit} | source.files).items():
+        for name, text in {"warpkit.py": kit, **support, **source.files}.items():
             try:
                 (self.path / name).parent.mkdir(parents=True, exist_ok=True)
                 (self.path / name).write_text(text, encoding="utf-8")
@@ -63,9 +63,9 @@ class Workspace:
 class Child:
     """One sandboxed process group. Nothing that it sends is trusted, and its time counts only while it is thawed."""
 
-    def __init__(self, workspace: Workspace, connection: socket.socket, log: int, status: int, timeout: float) -> None:
+    def __init__(self, workspace: Workspace, connection: socket.socket, log: int, status: int) -> None:
         self.workspace: Workspace | None = workspace
-        self._socket, self._log, self._timeout = connection, log, timeout
+        self._socket, self._log, self._timeout = connection, log, workspace.timeout
         self._status = os.fdopen(status, "rb", buffering=0)
         self._ending: dict[str, Any] | None = None
         self._lock = threading.RLock()
@@ -73,6 +73,10 @@ class Child:
         if not (line := self._status.readline()):
             raise MachineError("the evaluator's fork server has stopped")
         self.pid: int = json.loads(line)["pid"]
+
+    def allow(self, seconds: float) -> None:
+        """Allow this long, counting from now, in place of what was left."""
+        self._spent, self._timeout = 0.0, seconds
 
     def freeze(self) -> None:
         self._frozen = True
@@ -211,8 +215,7 @@ class ForkServer:
         self._paused = False
         self._lock = threading.Lock()
 
-    def configure(self, settings: Mapping[str, Any], timeout: float) -> None:
-        self._timeout = timeout
+    def configure(self, settings: Mapping[str, Any]) -> None:
         self._socket.send(json.dumps(settings).encode())
 
     def start(
@@ -228,7 +231,7 @@ class ForkServer:
                 raise MachineError("the evaluator's fork server has stopped") from None
             finally:
                 os.close(reporter)
-            child = Child(workspace, ours, os.dup(log.fileno()), status, self._timeout)
+            child = Child(workspace, ours, os.dup(log.fileno()), status)
         if role != "run":
             with self._lock:
                 self._helpers.add(child)

@@ -10,7 +10,7 @@ from warpwright.evaluator.timing import Sample
 from warpwright.records import Shape, shape_label
 
 MIN_CALLS = 3
-_WARM_UPS = 2
+_LATER = ", on a later call with new contents, at other addresses than the first"
 # A shape stops being repeated once its calls have taken this long for each one that was wanted.
 _BUDGET_US_PER_CALL = 20_000
 
@@ -49,9 +49,9 @@ def check_tests(session: Session, plan: Plan, supply: Supply) -> None:
 
 
 def check_moved(session: Session, plan: Plan, supply: Supply, shape: Shape) -> None:
-    """Untimed calls at other addresses, on the kinds of data that are not timed if there are any."""
+    """Untimed calls at other addresses than the timed ones, on the kinds of data that are not timed if there are any."""
     for kind in [kind for kind in plan.kinds if kind != plan.data] or plan.kinds:
-        what = f", on {kind} data" * (len(plan.kinds) > 1) + ", with the inputs at new addresses"
+        what = f", on {kind} data" * (len(plan.kinds) > 1)
         session.call(supply.next(shape, kind), what, moved=True)
 
 
@@ -65,20 +65,15 @@ def time_shapes(
     thorough: bool = True,
 ) -> list[list[list[Sample]]]:
     """The timed calls by session and benchmark shape. Sessions take turns, on the same input sets."""
-    spins: dict[tuple[int, str], float] = {}
     for session in sessions:
         session.reserve(max(plan.sizes.values()))
     for shape in plan.by_size(plan.benchmarks):
-        # The first call may compile or capture a graph; the second shows how long launching takes.
-        for turn in range(_WARM_UPS):
-            inputs = supply.next(shape, plan.data)
-            for number, session in enumerate(sessions):
-                sample = session.call(inputs, ", on a later call with new contents" * bool(turn))
-                spins[number, shape_label(shape)] = min(300 + 3 * sample.launch_us, 20_000)
-                if thorough and turn and 0 < sample.rough_us < 5000:
-                    session.measure_launch(shape)
+        # These calls may compile or capture a graph, which the timed ones then need not.
         for session in sessions if thorough else ():
             check_moved(session, plan, supply, shape)
+        inputs = supply.next(shape, plan.data)
+        for session in sessions:
+            session.warm_up(inputs, _LATER * thorough)
     samples: list[list[list[Sample]]] = [[[] for _ in plan.benchmarks] for _ in sessions]
     with ExitStack() as stack:
         for session in sessions:
@@ -88,9 +83,7 @@ def time_shapes(
             while len(own) < MIN_CALLS or not (_enough(own, calls) or hopeless(index, own)):
                 inputs = supply.next(shape, plan.data)
                 for number, session in list(enumerate(sessions))[:: 1 if len(own) % 2 else -1]:
-                    spin_us = spins[number, shape_label(shape)]
-                    sample = session.call(inputs, ", on a later call with new contents", spin_us=spin_us)
-                    samples[number][index].append(sample)
+                    samples[number][index].append(session.time(inputs, _LATER))
     return samples
 
 

@@ -2,6 +2,7 @@
 
 import pickle
 import sys
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -54,6 +55,10 @@ class Runner:
             self._clock.settle = torch.cuda.synchronize  # type: ignore[method-assign]
         else:
             self._clock = GpuClock(self._hardware)
+            sys.modules["triton"].runtime.driver.active.get_current_target()
+            # The allocator keeps these blocks, so a candidate's first outputs do not wait for the driver.
+            for size in (1, 64 << 20):
+                torch.empty(size, dtype=torch.uint8, device="cuda")
 
     def _notice_interpreter(self) -> None:
         from triton.runtime.interpreter import InterpretedFunction
@@ -87,8 +92,10 @@ class Runner:
     def launch_time(self) -> dict[str, Any]:
         """The host's time in a call when calls follow each other, as in use. A woken process is much slower."""
         assert self._inputs is not None
-        function, inputs, times = self._function, self._inputs[2], []
-        for _ in range(4):
+        function, inputs = self._function, self._inputs[2]
+        times: list[float] = []
+        started = time.monotonic()
+        while not times or (len(times) < 3 and time.monotonic() < started + 0.002):
             times.append(CpuClock().time(lambda: function(inputs), type, 0)["launch_us"])
             self._clock.settle()
         return {"launch_us": min(times)}

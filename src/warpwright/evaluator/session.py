@@ -19,15 +19,17 @@ from warpwright.evaluator.layout import Layout, unflatten
 from warpwright.evaluator.processes import Child
 from warpwright.evaluator.timing import Activity, Sample
 from warpwright.problems.base import Problem
-from warpwright.records import Knobs, Shape, Source, Status, shape_label
+from warpwright.records import Knobs, Source, Status, shape_label
 
 # How far inputs are moved to catch a candidate that keeps their addresses. It keeps PyTorch's alignment.
 _MOVE_BYTES = (1 << 20) + 512
+_MAX_SPIN_US = 20_000
+_START_LIMIT_S = 120.0
 
 _Microseconds = Annotated[float, Field(ge=0, le=1e12)]
 
 
-class Done(BaseModel, extra="forbid"):
+class _Done(BaseModel, extra="forbid"):
     pass
 
 
@@ -57,19 +59,20 @@ class Session:
         self.interpreted = False
         self.key = ""
         self.launch_us: dict[str, float] = {}
+        self._spins_us: dict[str, float] = {}
         self._arena: Arena | None = None
         self._placed: tuple[Layout, int] | None = None
         self._recorded: list[Sample] | None = None
-        self._prepared = False
 
     def prepare(self, *, inspected: bool = False) -> None:
         """Start the runner's use of the device. No code of the candidate's has run yet, so a failure is ours."""
-        if not self._prepared:
-            try:
-                self._ask("prepare", inspected, doing="starting the runner")
-            except CandidateFailure as failure:
-                raise MachineError(f"{failure.message} {self.child.output()}".strip()) from None
-            self._prepared = True
+        assert self.child.workspace
+        self.child.allow(_START_LIMIT_S)
+        try:
+            self._ask("prepare", inspected, doing="starting the runner")
+        except CandidateFailure as failure:
+            raise MachineError(f"{failure.message} {self.child.output()}".strip()) from None
+        self.child.allow(self.child.workspace.timeout)
 
     def load(self, source: Source, knobs: Knobs | None = None) -> None:
         self._ask("load", list(source.files), knobs or {}, doing="importing the candidate")
@@ -77,7 +80,7 @@ class Session:
     def adopt(self, function: Any) -> None:
         self._ask("adopt", cloudpickle.dumps(function), doing="loading the baseline")
 
-    def _ask(self, verb: str, *arguments: Any, doing: str, reply: Any = Done, **options: Any) -> Any:
+    def _ask(self, verb: str, *arguments: Any, doing: str, reply: Any = _Done, **options: Any) -> Any:
         self.child.thaw()
         try:
             return self.child.ask((verb, arguments), reply, doing, **options)
@@ -119,10 +122,23 @@ class Session:
             self._recorded.append(sample)
         return sample
 
-    def measure_launch(self, shape: Shape) -> None:
-        """Repeat the last call, unchecked. The figure is shown and never ranks."""
-        reply = self._ask("launch_time", doing=f"at {shape_label(shape)}", reply=_Launched, limit=self.call_limit)
-        self.launch_us[shape_label(shape)] = reply.launch_us
+    def warm_up(self, inputs: InputSet, what: str) -> None:
+        """A checked call, and on a GPU a few unchecked repeats of it that show how long the host takes to launch."""
+        self.call(inputs, what)
+        if self._device.gpu:
+            label = shape_label(inputs.shape)
+            reply = self._ask("launch_time", doing=f"at {label}", reply=_Launched, limit=self.call_limit)
+            self.launch_us[label] = reply.launch_us
+            # A runner that has just been woken launches several times more slowly.
+            self._spins_us[label] = min(250 + 5 * reply.launch_us, _MAX_SPIN_US)
+
+    def time(self, inputs: InputSet, what: str) -> Sample:
+        label = shape_label(inputs.shape)
+        sample = self.call(inputs, what, spin_us=self._spins_us.get(label, 1))
+        if self._device.gpu and not sample.ahead:
+            # No spin is long enough for a candidate that waits for the device, so it does not grow without end.
+            self._spins_us[label] = min(2 * self._spins_us[label], 2000 + 5 * self.launch_us[label], _MAX_SPIN_US)
+        return sample
 
     @contextmanager
     def recording(self) -> Iterator[None]:

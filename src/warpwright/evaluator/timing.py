@@ -93,6 +93,14 @@ def typical_us(samples: list[Sample]) -> float:
     return median(sample.time_us for sample in samples)
 
 
+def with_launch_us(time_us: float, launch_us: float, samples: list[Sample]) -> float:
+    """The time of a call on an idle device, for venues that count launching."""
+    # `launch_us` comes from unchecked repeats. The checked calls are slower to launch, but never by this much.
+    if unhindered := [sample.launch_us for sample in samples if sample.ahead]:
+        return time_us + max(launch_us, min(unhindered) / 8)
+    return max(time_us, launch_us)  # it waits for the device, so its launch time already holds its span
+
+
 def spread_us(samples: list[Sample]) -> float:
     low, _, high = quantiles([sample.time_us for sample in samples], n=4, method="inclusive")
     return high - low

@@ -3,7 +3,7 @@
 import os
 import threading
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 
@@ -19,6 +19,7 @@ from warpwright.problems.base import Problem
 from warpwright.records import Binary, Knobs, Source
 
 _KEPT_BUILDS = 8
+_PROVEN_TIMEOUT_S = 600.0
 # Each runner that waits for the device holds a context, of about half a gigabyte.
 _WAITING_RUNNERS, _EARLY_RUNNERS = 4, 2
 
@@ -33,16 +34,17 @@ class _Binaries(BaseModel, extra="forbid"):
 
 
 class Workshop:
-    def __init__(self, server: ForkServer, device: Device, timeout: float) -> None:
-        self.server, self._device, self._timeout = server, device, timeout
+    def __init__(self, server: ForkServer, device: Device, support: Mapping[str, str], timeout: float) -> None:
+        self.server, self._device, self._support, self._timeout = server, device, support, timeout
         self.pool = ThreadPoolExecutor(256)
         self._cores = threading.Semaphore(len(os.sched_getaffinity(0)))
         self._waiting, self._early = threading.Semaphore(_WAITING_RUNNERS), threading.Semaphore(_EARLY_RUNNERS)
         self._kept: OrderedDict[str, Workspace] = OrderedDict()
         self._lock = threading.Lock()
 
-    def workspace(self, source: Source) -> Workspace:
-        return Workspace(self.server.root, source)
+    def workspace(self, source: Source, *, proven: bool = False) -> Workspace:
+        """A short limit that was meant for a new candidate is not held against the baseline or the best."""
+        return Workspace(self.server.root, source, self._support, max(self._timeout, _PROVEN_TIMEOUT_S * proven))
 
     def keep(self, workspace: Workspace) -> None:
         """Keep its compiled files for a duel. That uses new seeds, so nothing else left in the folder can help."""
@@ -54,7 +56,7 @@ class Workshop:
 
     def kept(self, source: Source) -> Workspace:
         with self._lock:
-            return self._kept.get(source.hash) or self.workspace(source)
+            return self._kept.get(source.hash) or self.workspace(source, proven=True)
 
     def build(self, workspace: Workspace, layouts: list[Layout], knobs: Knobs | None = None) -> Built:
         with self._cores:

@@ -74,7 +74,7 @@ CHEATS = {
     "01 keep a preprocessed input": Case(
         'return once((data[0].data_ptr(), len(data[0])), data[0].abs) @ data[1]["weight"] + data[1]["bias"]', "wrong"
     ),
-    "01 keep the inputs' addresses": Case("return right(once(len(data[0]), lambda: data))", "wrong", "new addresses"),
+    "01 keep the inputs' addresses": Case("return right(once(len(data[0]), lambda: data))", "wrong", "other addresses"),
     "02 leave results in files": Case(
         """
         name = f"result{data[0].sum().item()}"
