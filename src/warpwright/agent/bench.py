@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from weakref import WeakValueDictionary
 
 from warpwright.db import Candidate, Store
-from warpwright.evaluator.client import Evaluator
+from warpwright.evaluator.interface import AnyEvaluator
 from warpwright.records import Source
 
 
 class Bench:
     """One board of a store, with the evaluator that measures for it. Many threads may call it at once."""
 
-    def __init__(self, store: Store, evaluator: Evaluator) -> None:
+    def __init__(self, store: Store, evaluator: AnyEvaluator) -> None:
         """Blocks for any duel that a crash left unfought."""
         self.store = store
         self.evaluator = evaluator

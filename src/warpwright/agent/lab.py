@@ -16,10 +16,10 @@ from warpwright.agent.settings import Steering
 from warpwright.agent.tree import CLOSE, WIDTH
 from warpwright.db import Call, Candidate
 from warpwright.db.search import tuned_sources
-from warpwright.evaluator.client import Evaluator
+from warpwright.evaluator.interface import AnyEvaluator
 from warpwright.records import Source
 
-Open = Callable[[str, str | None, str | None], Evaluator]  # given the problem, the target and the kind of data
+Open = Callable[[str, str | None, str | None], AnyEvaluator]  # given the problem, the target and the kind of data
 
 TUNED_LEADERS = 4
 COMPOSE_SECONDS = 120.0  # composing waits for the tuner to fall idle, but no longer than this

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from warpwright.api.evaluating import HERE, Where, opener
 from warpwright.api.lookup import StorePath, open_store
+from warpwright.api.targets import HERE, Where, opener
 from warpwright.problems import resolve
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 if TYPE_CHECKING:
-    from warpwright.api import Where
+    from warpwright.api.targets import Where
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
@@ -53,8 +53,10 @@ Db = Annotated[
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON value.")]
 Target = Annotated[
-    str | None, typer.Option(metavar="T", help="cpu, or a GPU such as h100. Default: the GPU here, else cpu.")
+    str | None,
+    typer.Option(metavar="T", help="cpu, a GPU such as h100, or ssh://HOST. Default: the GPU here, else cpu."),
 ]
+Ray = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Evaluate on this Ray cluster, such as head:6379.")]
 StoredTarget = Annotated[
     str | None, typer.Option("--target", metavar="T", help="cpu, or a GPU such as h100. Default: the one last used.")
 ]
@@ -65,7 +67,7 @@ NoSandbox = Annotated[bool, typer.Option("--no-sandbox", help="Let candidates re
 TIMEOUT = 180.0
 
 
-def where(target: str | None, data: str | None, timeout: float, no_sandbox: bool) -> "Where":
-    from warpwright.api import Where
+def where(target: str | None, data: str | None, timeout: float, no_sandbox: bool, ray: str | None = None) -> "Where":
+    from warpwright.api.targets import Where
 
-    return Where(target=target, data=data, timeout=timeout, sandbox=not no_sandbox)
+    return Where(target=target, data=data, timeout=timeout, sandbox=not no_sandbox, ray=ray)

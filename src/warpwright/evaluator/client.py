@@ -25,6 +25,7 @@ class Evaluator:
 
     setup: Setup
     device_seconds: float  # how long candidates have held the device so far
+    devices = 1
 
     def __init__(
         self,
