@@ -52,6 +52,6 @@ def delay_us():
     return CORPUS["DELAY_US"]
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def affine():
     return str(DATA / "affine.py")

@@ -1,10 +1,14 @@
 """The judge's use of the device: taking turns on it, noticing other users, and measuring its matrix rate."""
 
+import fcntl
+import os
 import sys
+import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
+from pathlib import Path
 
 import psutil
 import torch
@@ -27,17 +31,28 @@ class Device:
         self._hardware, self._server = hardware, server
         self._lock = threading.Lock()
         if self.gpu:
+            name = f"warpwright-{os.getuid()}-{torch.cuda.get_device_properties(0).uuid}.lock"
+            self._turns = os.open(Path(tempfile.gettempdir(), name), os.O_CREAT | os.O_NOFOLLOW, 0o600)
             self._probe = torch.zeros(4096, hardware.l2_bytes // 4096, device="cuda")
             self._probe_ms = min(self._elapsed_ms(self._read, 4) for _ in range(12)) / 4
 
     @contextmanager
     def held(self) -> Iterator[None]:
-        with self._lock, nullcontext() if self.gpu else self._server.paused():
+        with self._lock, self._among_judges() if self.gpu else self._server.paused():
             started = time.monotonic()
             try:
                 yield
             finally:
                 self.held_seconds += time.monotonic() - started
+
+    @contextmanager
+    def _among_judges(self) -> Iterator[None]:
+        """One user's searches on one GPU take turns, rather than each finding it busy."""
+        fcntl.flock(self._turns, fcntl.LOCK_EX)
+        try:
+            yield
+        finally:
+            fcntl.flock(self._turns, fcntl.LOCK_UN)
 
     def cache_budget(self) -> int:
         return (

@@ -60,7 +60,9 @@ class Judge:
         }
         server.configure(settings)
         self.device, self.timeout = Device(self.hardware, server), timeout
-        self.problem, data = audit(problems.load(problem), self.device.name, data)
+        loaded = problems.load(problem)
+        with self.device.held():
+            self.problem, data = audit(loaded, self.device.name, data)
         self.shop = Workshop(server, self.device, self.problem.support_files, timeout)
         brief = self.problem.brief("cpu" if self.hardware.kind == "cpu" else "cuda")
         timer = "cupti-span" if self.device.gpu else "host-clock" if self.hardware.present else "none"
@@ -73,9 +75,10 @@ class Judge:
             return
         self.inputs = Inputs(self.problem, self.device.name, self.device.cache_budget())
         self.layouts, sizes = {}, {}
-        for label, shape in shapes.items():
-            first = self.inputs.get(shape, data, 0)
-            self.layouts[label], sizes[label] = first.layout, len(first.image) + first.output_room
+        with self.device.held():
+            for label, shape in shapes.items():
+                first = self.inputs.get(shape, data, 0)
+                self.layouts[label], sizes[label] = first.layout, len(first.image) + first.output_room
         self.plan = Plan(brief.tests, brief.benchmarks, data, self.problem.data_kinds, sizes)
         self.calibration: Future[list[Calibration]] = self.shop.pool.submit(
             calibrate, self.shop, self.device, self.inputs, self.plan, timeout

@@ -35,7 +35,7 @@ _REFUSED = ("ptrace", "process_vm_readv", "process_vm_writev", "pidfd_getfd", "i
 # These succeed and do nothing, because build tools call them. Staying in one process group lets one signal stop or end
 # everything a candidate started, and Landlock does not guard a file's metadata.
 _IGNORED = ("setsid", "setpgid", "setpriority", "chmod", "fchmod", "fchmodat", "chown", "fchown", "lchown", "fchownat",
-            "utime", "utimes", "utimensat", "futimesat", "setxattr", "lsetxattr", "fsetxattr", "removexattr",
+            "utime", "utimes", "futimesat", "setxattr", "lsetxattr", "fsetxattr", "removexattr",
             "lremovexattr", "fremovexattr")  # fmt: skip
 # fchmodat2, setxattrat, removexattrat and file_setattr: newer than libseccomp's table, and alike on all architectures.
 _UNKNOWN = (452, 463, 466, 469)
@@ -119,13 +119,17 @@ def _drop_capabilities() -> None:
 
 
 def _filter_system_calls(*, signals_scoped: bool, inspected: bool) -> None:
-    from pyseccomp import ALLOW, ERRNO, MASKED_EQ, NE, Arg, SyscallFilter
+    from pyseccomp import ALLOW, EQ, ERRNO, MASKED_EQ, NE, Arg, SyscallFilter
 
     rules, refuse = SyscallFilter(ALLOW), ERRNO(errno.EPERM)
     for name in _REFUSED:
         rules.add_rule(refuse, name)
     for name in _IGNORED:
         rules.add_rule(ERRNO(0), name)
+    # `Path.touch` takes success in setting a path's time to now as proof that the file exists.
+    rules.add_rule(ERRNO(0), "utimensat", Arg(1, EQ, 0))
+    rules.add_rule(ERRNO(0), "utimensat", Arg(1, NE, 0), Arg(2, NE, 0))
+    rules.add_rule(refuse, "utimensat", Arg(1, NE, 0), Arg(2, EQ, 0))
     for number in _UNKNOWN:
         rules.add_rule(ERRNO(errno.ENOSYS), number)
     # CUDA listens on a local socket of its own. With no datagrams and no connecting, such a socket reaches nothing.
