@@ -17,6 +17,8 @@ Ranking = Literal["geom", "mean", "last"]
 SanitizerResult = Literal["clean", "faulty", "inconclusive", "absent", "skipped"]
 
 ENTRY = "kernel.py"
+# GPU MODE's own check and clock. They give no bytes, FLOPs, baseline, floor or launch time: those are then 0.
+VENUE_TIMER = "popcorn"
 
 
 def digest(*parts: object) -> str:
@@ -81,6 +83,7 @@ class Brief(Record):
     ranking: Ranking = "geom"
     baseline: str
     venue: Venue | None = None
+    forms: list[dict[str, Any]] = []  # each shape's input and output tensors, once an evaluator has made them
 
 
 class Hardware(Record):
