@@ -91,6 +91,21 @@ class Model:
         self._closed.set()
         self._client.close()
 
+    def served(self) -> list[str] | None:
+        """The names of the server's models, which cost no tokens to ask for; None if it keeps no such list."""
+        try:
+            listing = self._client.models.with_raw_response.list().http_response.json()
+            return [str(model["id"]) for model in listing["data"]]
+        except openai.APIStatusError as error:
+            if error.status_code in (404, 405):
+                return None
+            kind = UsageError if error.status_code in (401, 403) else MachineError
+            raise kind(f"{self.where} answered HTTP {error.status_code}: {self._clean(str(error.body))}") from None
+        except openai.APIConnectionError as error:
+            raise MachineError(f"cannot reach {self.where}: {self._clean(str(error.__cause__ or error))}") from None
+        except (ValueError, LookupError, TypeError):
+            raise MachineError(f"{self.where} answers, but not as an OpenAI-compatible server") from None
+
     def complete(self, prompt: str, max_tokens: int, sent: Callable[[bool], None] = lambda _: None) -> Reply:
         """One reply. Only requests that cannot have been billed are repeated; `sent` hears whether one is out."""
         while True:

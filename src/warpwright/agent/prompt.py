@@ -74,8 +74,10 @@ class Prompter:
         hardware, self._task = board.hardware, templates.get_template("task.md")
         notes = [{"cpu": "cpu", "cuda": "nvidia", "hip": "amd"}[hardware.kind]]
         notes += [note for prefix, note in _NOTES.items() if hardware.arch.startswith(prefix)]
-        self._stable = {
-            with_notes: templates.get_template("stable.md").render(
+
+        def stable(with_notes: bool, replying: bool) -> str:
+            return templates.get_template("stable.md").render(
+                replying=replying,
                 brief=board.brief,
                 hardware=hardware,
                 cpu=hardware.kind == "cpu",
@@ -86,8 +88,9 @@ class Prompter:
                 configurations=effort_for(hardware).configurations,
                 advice=steering.advice.strip(),
             )
-            for with_notes in (True, False)
-        }
+
+        self._stable = {with_notes: stable(with_notes, True) for with_notes in (True, False)}
+        self.brief = stable(True, False)  # for an author who has tools and writes no reply
         angles = tomllib.loads((_FOLDER / "angles.toml").read_text())["cpu" if hardware.kind == "cpu" else "gpu"]
         bounds = Counter("compute" if compute_bound(shape, hardware) else "memory" for shape in floors)
         self._angles = [angles[bound] for bound, _ in bounds.most_common()] or [angles["memory"]]
