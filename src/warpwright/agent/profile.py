@@ -42,6 +42,8 @@ def compute_bound(shape: Yardstick, hardware: Hardware) -> bool:
 
 def profile(verdict: Verdict, hardware: Hardware, counters: Mapping[str, float] | None = None) -> list[str]:
     """Names in these lines come from the candidate: show them as plain text."""
+    if verdict.shapes and not any(shape.floor_us for shape in verdict.shapes):  # a venue gives times alone
+        return [f"{shape_label(shape.shape)}: {figure(shape.time_us)} µs" for shape in verdict.shapes]
     detailed = sorted(verdict.shapes, key=_efficiency)[:DETAILED_SHAPES]
     lines = []
     for shape in verdict.shapes:

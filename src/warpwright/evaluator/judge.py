@@ -17,6 +17,7 @@ from warpwright.evaluator import binaries, hardware, sandbox, timing
 from warpwright.evaluator.calibration import Calibration, calibrate
 from warpwright.evaluator.device import Device
 from warpwright.evaluator.failure import CandidateFailure
+from warpwright.evaluator.forms import call_form
 from warpwright.evaluator.inputs import Inputs
 from warpwright.evaluator.layout import describe
 from warpwright.evaluator.processes import ForkServer, Workspace
@@ -74,11 +75,13 @@ class Judge:
             self.layouts = {n: describe(self.problem.generate(s, 0, "cpu", data), "cpu")[0] for n, s in shapes.items()}
             return
         self.inputs = Inputs(self.problem, self.device.name, self.device.cache_budget())
-        self.layouts, sizes = {}, {}
+        self.layouts, sizes, forms = {}, {}, []
         with self.device.held():
             for label, shape in shapes.items():
                 first = self.inputs.get(shape, data, 0)
                 self.layouts[label], sizes[label] = first.layout, len(first.image) + first.output_room
+                forms.append(call_form(first.layout, first.expected))
+        self.setup = self.setup.model_copy(update={"brief": brief.model_copy(update={"forms": forms})})
         self.plan = Plan(brief.tests, brief.benchmarks, data, self.problem.data_kinds, sizes)
         self.calibration: Future[list[Calibration]] = self.shop.pool.submit(
             calibrate, self.shop, self.device, self.inputs, self.plan, timeout

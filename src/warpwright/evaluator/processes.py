@@ -20,6 +20,7 @@ from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
+from warpwright.candidates.files import TASK_NAME, TASK_TEXT
 from warpwright.errors import MachineError
 from warpwright.evaluator import sandbox
 from warpwright.evaluator.channel import HEADER, MAGIC, frame
@@ -52,7 +53,7 @@ class Workspace:
         self.path = Path(self._folder.name)
         self.source, self.timeout = source, timeout
         kit = files("warpwright.candidates").joinpath("warpkit.py").read_text()
-        for name, text in {"warpkit.py": kit, **support, **source.files}.items():
+        for name, text in {"warpkit.py": kit, TASK_NAME: TASK_TEXT, **support, **source.files}.items():
             try:
                 (self.path / name).parent.mkdir(parents=True, exist_ok=True)
                 (self.path / name).write_text(text, encoding="utf-8")
