@@ -3,7 +3,7 @@
 import hashlib
 import json
 from pathlib import PurePosixPath
-from statistics import geometric_mean
+from statistics import fmean, geometric_mean
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, model_validator
@@ -13,7 +13,7 @@ PASSING: tuple[Status, ...] = ("ok", "checked", "compiled")
 
 Shape = dict[str, int | str | bool]
 Knobs = dict[str, int | float | str | bool]
-Ranking = Literal["geom", "mean", "last"]
+Ranking = Literal["geom", "mean", "last"] | tuple[float, ...]  # a tuple weights each benchmark shape in a mean
 SanitizerResult = Literal["clean", "faulty", "inconclusive", "absent", "skipped"]
 
 ENTRY = "kernel.py"
@@ -32,9 +32,17 @@ def shape_label(shape: Shape) -> str:
 
 def aggregate(times_us: list[float], ranking: Ranking) -> float:
     """One score from the benchmark shapes' times."""
+    if isinstance(ranking, tuple):
+        return fmean(times_us, ranking)
     if ranking == "last":
         return times_us[-1]
     return geometric_mean(times_us) if ranking == "geom" else sum(times_us) / len(times_us)
+
+
+def ranking_name(ranking: Ranking) -> str:
+    if isinstance(ranking, tuple):
+        return "weighted mean"
+    return {"geom": "geometric mean", "mean": "mean", "last": "last shape"}[ranking]
 
 
 class Record(BaseModel):
@@ -187,7 +195,9 @@ class Duel(Record):
     best_verdict: Verdict | None = None  # set only if the best failed, which takes its title away
     noise: float = 0.0  # the gain, as a fraction, that the challenger had to exceed
     sanitizer: SanitizerResult = "skipped"
-    counters: dict[str, float] = {}  # Nsight Compute's, for a winner's longest kernel on the shape furthest from its floor
+    counters: dict[
+        str, float
+    ] = {}  # Nsight Compute's, for a winner's longest kernel on the shape furthest from its floor
 
 
 class Trial(Record):
