@@ -5,10 +5,11 @@ Each takes `db`, the store's path, which defaults to `WARPWRIGHT_DB` and then to
 """
 
 from warpwright.api.catalogue import problem, problems
-from warpwright.api.evaluating import Where, evaluate
+from warpwright.api.evaluating import evaluate
 from warpwright.api.exporting import export
 from warpwright.api.reading import best, candidates, diff, lineage, runs, show
 from warpwright.api.searching import ask, search, tell
+from warpwright.api.targets import Where
 
 __all__ = [
     "Where",
