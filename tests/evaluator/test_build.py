@@ -1,3 +1,4 @@
+import ctypes.util
 from concurrent.futures import ThreadPoolExecutor
 from textwrap import dedent
 
@@ -75,6 +76,21 @@ def test_a_kernel_for_an_absent_gpu_is_compiled_and_not_run(running, text):
     (binary,) = verdict.binaries
     assert (binary.name, binary.arch, binary.spill_bytes) == ("copy", "sm_100a", 0)
     assert binary.registers and any(name.startswith("LDG") for name in binary.instructions)
+
+
+def test_a_kernel_for_an_absent_amd_gpu_shows_its_instructions(running):
+    verdict = running(target="mi355x").evaluate(source(TRITON))
+    (binary,) = verdict.binaries
+    assert (verdict.status, binary.name, binary.arch, binary.spill_bytes) == ("compiled", "copy", "gfx950", 0)
+    assert binary.registers and any("load_dword" in name for name in binary.instructions)
+
+
+def test_hip_source_compiles_where_rocm_is_installed_and_else_asks_for_it(running):
+    verdict = running(target="mi300x").evaluate(source(NVRTC.replace("warpkit.cuda", "warpkit.hip")))
+    if ctypes.util.find_library("hiprtc"):
+        assert [(binary.name, binary.arch) for binary in verdict.binaries] == [("copy", "gfx942")], verdict.message
+    else:
+        assert verdict.status == "compile_error" and "needs ROCm" in verdict.message
 
 
 def test_a_kernel_built_for_another_gpu_is_told_so(running):

@@ -69,6 +69,14 @@ def _argument(value: Any) -> Any:
     return ctypes.c_void_p(None) if value is None else value
 
 
+def _pointers(args: Sequence[Any]) -> "ctypes.Array[ctypes.c_void_p]":
+    """The addresses of a launch's arguments, which live as long as the result."""
+    values = [_argument(value) for value in args]
+    pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
+    vars(pointers)["values"] = values
+    return pointers
+
+
 def _macros(defines: Mapping[str, Any]) -> list[str]:
     return [f"-D{name}={int(value) if isinstance(value, bool) else value}" for name, value in defines.items()]
 
@@ -134,10 +142,57 @@ def cuda(source: str, name: str, options: tuple[str, ...] = (), **defines: Any) 
             limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
             _checked(driver.cuFuncSetAttribute(function, limit, shared))
             allowed_shared = shared
-        values = [_argument(value) for value in args]
-        pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
-        sizes = (*_three(grid), *_three(block))
+        sizes, pointers = (*_three(grid), *_three(block)), _pointers(args)
         _checked(driver.cuLaunchKernel(function, *sizes, shared, _queue(), ctypes.addressof(pointers), 0))
+
+    return launch
+
+
+_library = functools.cache(ctypes.CDLL)
+
+
+def _rocm(library: str, function: str, *args: Any) -> int:
+    """PyTorch for ROCm has loaded its libraries under their versioned names."""
+    version = f".{torch.version.hip.split('.')[0]}" if torch.version.hip else ""
+    return int(getattr(_library(f"lib{library}.so{version}"), function)(*args))
+
+
+def _hiprtc(source: str, options: list[str], out: Path) -> None:
+    program, size, label = ctypes.c_void_p(), ctypes.c_size_t(), out.parent.name.encode()
+    try:
+        _rocm("hiprtc", "hiprtcCreateProgram", ctypes.byref(program), source.encode(), label, 0, None, None)
+    except OSError as error:
+        raise CompileError(f"HIP source needs ROCm, and Triton does not: {error}", source) from None
+    flags = (ctypes.c_char_p * len(options))(*map(str.encode, options))
+    failed = _rocm("hiprtc", "hiprtcCompileProgram", program, len(flags), flags)
+    getter = "hiprtcGetProgramLog" if failed else "hiprtcGetCode"
+    _rocm("hiprtc", getter + "Size", program, ctypes.byref(size))
+    _rocm("hiprtc", getter, program, result := ctypes.create_string_buffer(size.value + 1))
+    _rocm("hiprtc", "hiprtcDestroyProgram", ctypes.byref(program))
+    if failed:
+        raise CompileError(result.value.decode(errors="replace"), source)
+    out.write_bytes(result.raw)
+
+
+@functools.cache
+def hip(source: str, name: str, options: tuple[str, ...] = (), **defines: Any) -> Callable[..., None]:
+    """As `cuda`, for an AMD GPU, with hipRTC."""
+    if not torch.cuda.is_available():
+        raise RuntimeError("this kernel is HIP, and the target has no GPU")
+    flags = [f"--offload-arch={torch.cuda.get_device_properties(0).gcnArchName}", "-O3", "-std=c++17", *options]
+    flags += _macros(defines) + ["-save-temps"] * ("WARPKIT_CACHE" in os.environ)  # an evaluator reads the assembly
+    if not (path := _compiled(_hiprtc, source, flags, ".hsaco")):
+        return lambda *args, **keywords: None
+    module, function = ctypes.c_void_p(), ctypes.c_void_p()
+    if error := _rocm("amdhip64", "hipModuleLoad", ctypes.byref(module), bytes(path)):
+        raise RuntimeError(f"HIP error {error} on loading the kernel")
+    if _rocm("amdhip64", "hipModuleGetFunction", ctypes.byref(function), module, name.encode()):
+        raise CompileError(f'the HIP source has no `extern "C" __global__` function named {name}', source)
+
+    def launch(grid: int | Sequence[int], block: int | Sequence[int], *args: Any, shared: int = 0) -> None:
+        where = (*_three(grid), *_three(block), shared, ctypes.c_void_p(_queue()))
+        if error := _rocm("amdhip64", "hipModuleLaunchKernel", function, *where, _pointers(args), None):
+            raise RuntimeError(f"HIP error {error} on launching {name}")
 
     return launch
 
@@ -155,6 +210,6 @@ def cpp(source: str, name: str, options: tuple[str, ...] = (), **defines: Any) -
     flags = ["-O3", "-march=native", "-fopenmp", "-std=c++17", *options, *_macros(defines)]
     if not (library := _compiled(_cxx, source, flags, ".so")):
         return lambda *args: None
-    function = getattr(ctypes.CDLL(str(library)), name)
+    function = getattr(_library(str(library)), name)
     function.restype = None
     return lambda *args: function(*map(_argument, args))

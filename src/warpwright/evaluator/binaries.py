@@ -14,17 +14,21 @@ _MAX_FILES = 12
 _TELLING = re.compile(
     r"\*/\s+(?:@!?\w+\s+)?((?:\w*MMA|LD[GSL]\w*|ST[GSL]\w*|UTMA\w+|UBLK\w+|IDP|ATOM\w*|RED|F2FP)\b[\w.]*)"
 )
+_TELLING_AMD = re.compile(r"^\s+((?:v_mfma|v_smfma|v_dot|v_cvt_scale|global_|buffer_|scratch_|ds_)\w+)", re.MULTILINE)
 
 
 def serve(channel: Channel, hardware: Hardware) -> None:
     channel.receive()
-    files = [*Path(".cache/extensions").rglob("*.cuda.o"), *Path().rglob("*.cubin")]
+    if hardware.kind == "cuda":
+        read, files = _read_nvidia, [*Path(".cache/extensions").rglob("*.cuda.o"), *Path().rglob("*.cubin")]
+    else:
+        read, files = _read_amd, [*Path().rglob("*.amdgcn"), *Path().glob("*-amdgcn-*.s")]
     with ThreadPoolExecutor(4) as pool:
-        found = [binary for binaries in pool.map(_read, files[:_MAX_FILES]) for binary in binaries]
+        found = [binary for binaries in pool.map(read, files[:_MAX_FILES]) for binary in binaries]
     channel.send({"binaries": list({repr(binary): binary.model_dump() for binary in found}.values())})
 
 
-def _read(path: Path) -> list[Binary]:
+def _read_nvidia(path: Path) -> list[Binary]:
     from triton import knobs
 
     tool = Path(knobs.nvidia.cuobjdump.path)
@@ -39,6 +43,23 @@ def _read(path: Path) -> list[Binary]:
             counts = dict(Counter(_TELLING.findall(body)).most_common(12))
             binaries.append(Binary(name=name, arch=arch, registers=registers, spill_bytes=stack, instructions=counts))
     return binaries
+
+
+def _read_amd(path: Path) -> list[Binary]:
+    """From the assembly that Triton and warpkit keep. A kernel's code follows its label, and its totals follow that."""
+    text = path.read_text()
+    arch = re.findall(r"-amd-amdhsa-\w*-(gfx\w+)", text)[0]
+    kernel = r"^(\w+):(.*?)\.amdhsa_kernel \1$.*?; TotalNumVgprs: (\d+).*?; ScratchSize: (\d+)"
+    return [
+        Binary(
+            name=name,
+            arch=arch,
+            registers=int(registers),
+            spill_bytes=int(scratch),
+            instructions=dict(Counter(_TELLING_AMD.findall(code)).most_common(16)),
+        )
+        for name, code, registers, scratch in re.findall(kernel, text, re.MULTILINE | re.DOTALL)
+    ]
 
 
 def _sections(heading: str, text: str) -> list[tuple[str, str]]:

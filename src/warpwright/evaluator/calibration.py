@@ -84,7 +84,7 @@ def _whole(inputs: InputSet) -> Cost:
 def _read_times(shop: Workshop, device: Device, sizes: list[int]) -> list[float]:
     problem = floor.Read(sizes)
     shapes = problem.benchmarks(device.name)
-    source, settings = floor.readers(device.name)
+    source, settings = floor.readers(device.kind)
     workspace, best = shop.workspace(source, proven=True), [float("inf")] * len(sizes)
     inputs = Inputs(problem, device.name, device.cache_budget())
     with device.held():

@@ -33,6 +33,8 @@ def preload(settings: dict[str, Any], root: Path) -> None:
     elif hardware.kind == "cuda":
         major, minor = standin.capability(hardware)
         os.environ["TORCH_CUDA_ARCH_LIST"] = f"{major}.{minor}{'a' if major >= 9 else ''}"
+    else:
+        os.environ["PYTORCH_ROCM_ARCH"] = hardware.arch
     logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # it warns that it sees no GPU
     modules = ["triton.language", "triton.testing", "torch._dynamo", "torch.utils.cpp_extension"]
     modules += ["pyseccomp"] if settings["confine"] else []

@@ -14,7 +14,7 @@ import psutil
 import torch
 
 from warpwright.errors import MachineError
-from warpwright.evaluator.arena import cuda_call
+from warpwright.evaluator import driver
 from warpwright.evaluator.processes import ForkServer
 from warpwright.records import Hardware
 
@@ -26,9 +26,9 @@ _BUSY_SLOWDOWN = 1.25
 class Device:
     def __init__(self, hardware: Hardware, server: ForkServer) -> None:
         self.gpu = hardware.kind != "cpu" and hardware.present
-        self.name = "cuda" if self.gpu else "cpu"
+        self.kind, self.name = hardware.kind, "cuda" if self.gpu else "cpu"  # PyTorch calls AMD's GPUs "cuda" too
         self.held_seconds = self._quiet_at = 0.0
-        self._hardware, self._server = hardware, server
+        self._server = server
         self._lock = threading.Lock()
         if self.gpu:
             name = f"warpwright-{os.getuid()}-{torch.cuda.get_device_properties(0).uuid}.lock"
@@ -65,7 +65,8 @@ class Device:
         """Finish writing a runner's inputs, and take away any claim of theirs on L2."""
         if self.gpu:
             torch.cuda.synchronize()
-            cuda_call("cuCtxResetPersistingL2Cache")
+            if self.kind == "cuda":
+                driver.call("CtxResetPersistingL2Cache")
 
     def _read(self) -> None:
         self._probe.sum(1)
@@ -110,7 +111,8 @@ class Device:
         """The best rate that a library reaches in `dtype`, or in a wider type where the device lacks it."""
         size = 8192 if self.gpu else 768
         a = torch.randn(size, size, device=self.name)
-        if self.gpu and dtype.itemsize == 1 and torch.cuda.get_device_capability() >= (8, 9):
+        has_fp8 = self.gpu and torch.cuda.get_device_capability() >= ((9, 5) if torch.version.hip else (8, 9))
+        if has_fp8 and dtype.itemsize == 1:
             narrow, one = a.to(torch.float8_e4m3fn), torch.ones((), device="cuda")
             scaled = lambda: torch._scaled_mm(narrow, narrow.T, one, one, out_dtype=torch.bfloat16, use_fast_accum=True)  # noqa: E731
             best_ms = min(self._elapsed_ms(scaled, 1) for _ in range(4))

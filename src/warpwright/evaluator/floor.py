@@ -30,7 +30,7 @@ class Read(Problem):
         return None
 
 
-def readers(device: str) -> tuple[Source, list[Knobs]]:
+def readers(kind: str) -> tuple[Source, list[Knobs]]:
     """A kernel that only reads, and the settings of which the fastest on each size is the floor."""
-    text = files("warpwright.evaluator").joinpath(f"floors/read_{device}.py").read_text()
-    return Source(files={ENTRY: text}), _SETTINGS if device == "cuda" else [{}]
+    text = files("warpwright.evaluator").joinpath(f"floors/read_{kind}.py").read_text()
+    return Source(files={ENTRY: text}), [{}] if kind == "cpu" else _SETTINGS

@@ -10,8 +10,11 @@ from typing import Any
 import torch
 
 from warpwright.errors import UsageError
+from warpwright.evaluator import driver
 from warpwright.records import Hardware
 
+# The cache that a flush must empty is the Infinity Cache behind L2, whose size HIP does not report. None is larger.
+_AMD_CACHE_MIB = 256
 # What a compiler needs to know of a GPU that is not here: architecture, cores, L2 MiB and shared KiB. Never speeds.
 _NAMED = {
     "a100": ("sm_80", 108, 40, 163),
@@ -19,8 +22,8 @@ _NAMED = {
     "h100": ("sm_90", 132, 50, 227),
     "h200": ("sm_90", 132, 60, 227),
     "b200": ("sm_100", 148, 126, 227),
-    "mi300x": ("gfx942", 304, 4, 64),
-    "mi355x": ("gfx950", 256, 4, 160),
+    "mi300x": ("gfx942", 304, _AMD_CACHE_MIB, 64),
+    "mi355x": ("gfx950", 256, _AMD_CACHE_MIB, 160),
 }
 _VECTOR_EXTENSIONS = re.compile(r"avx.*|amx.*|fma|f16c|bmi2|ssse3|asimd.*|sve.*|i8mm|bf16")
 
@@ -49,17 +52,15 @@ def find(target: str | None) -> Hardware:
 
 
 def _gpu() -> Hardware:
-    if torch.version.hip:
-        raise UsageError("kernels cannot be run on AMD GPUs yet, only compiled for them: use --target cpu")
     card: Any = torch.cuda.get_device_properties(0)
-    return Hardware(
-        kind="cuda",
-        name=card.name,
-        arch=f"sm_{card.major}{card.minor}",
-        cores=card.multi_processor_count,
-        l2_bytes=card.L2_cache_size,
-        shared_bytes=card.shared_memory_per_block_optin,
-    )
+    found = {"name": card.name, "cores": card.multi_processor_count}
+    if not torch.version.hip:
+        arch, shared = f"sm_{card.major}{card.minor}", card.shared_memory_per_block_optin
+        return Hardware(kind="cuda", arch=arch, l2_bytes=card.L2_cache_size, shared_bytes=shared, **found)
+    if tuple(map(int, torch.version.hip.split(".")[:2])) < (7, 1):  # it imports shared memory in another way
+        raise UsageError(f"AMD GPUs need PyTorch for ROCm 7.1 or later, and this one is for {torch.version.hip}")
+    arch, shared = card.gcnArchName.split(":")[0], card.shared_memory_per_block
+    return Hardware(kind="hip", arch=arch, l2_bytes=_AMD_CACHE_MIB << 20, shared_bytes=shared, **found)
 
 
 def _cpu() -> Hardware:
@@ -77,8 +78,7 @@ def _cpu() -> Hardware:
 def libraries(hardware: Hardware) -> dict[str, str]:
     versions = {"python": platform.python_version(), "torch": str(torch.__version__)}
     versions["triton"] = metadata.version("triton")
-    if hardware.kind == "cuda" and hardware.present:
-        from warpwright.evaluator.arena import cuda_call
-
-        versions |= {"cuda": str(torch.version.cuda), "driver": str(cuda_call("cuDriverGetVersion"))}
+    if hardware.kind != "cpu" and hardware.present:
+        versions[hardware.kind] = str(torch.version.hip or torch.version.cuda)
+        versions["driver"] = str(driver.get("DriverGetVersion"))
     return versions

@@ -57,7 +57,7 @@ class Inspection:
         self, server: ForkServer, device: Device, workspace: Workspace, inputs: Inputs, plan: Plan, enabled: bool
     ) -> None:
         self._device, self._source, self._inputs, self._plan = device, workspace.source, inputs, plan
-        self._enabled = enabled and device.gpu
+        self._enabled = enabled and device.kind == "cuda"
         self._sessions: dict[str, Session] = {}
         for tool, options in _COMMANDS.items():
             if self._enabled and shutil.which(tool):

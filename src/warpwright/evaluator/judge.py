@@ -101,7 +101,7 @@ class Judge:
 
     def _compile(self, workspace: Workspace) -> Verdict:
         built = self.build(workspace).result()
-        found = self.shop.disassemble(workspace).result() if self.hardware.kind == "cuda" else []
+        found = self.shop.disassemble(workspace).result()
         self._require_architecture(found)
         message = f"compiled for {self.hardware.name}, which is not here: it has not run"
         if built.stopped:
@@ -109,7 +109,7 @@ class Judge:
         return Verdict(status="compiled", message=message, binaries=found)
 
     def _require_architecture(self, found: list[Binary]) -> None:
-        if found and (message := binaries.mismatch(found, self.hardware)):
+        if self.hardware.kind == "cuda" and (message := binaries.mismatch(found, self.hardware)):
             raise CandidateFailure("compile_error", message)
 
     def _run(self, workspace: Workspace, best: Verdict | None) -> Verdict:

@@ -49,7 +49,7 @@ def check_tests(session: Session, plan: Plan, supply: Supply) -> None:
 
 
 def check_moved(session: Session, plan: Plan, supply: Supply, shape: Shape) -> None:
-    """Untimed calls at other addresses than the timed ones, on the kinds of data that are not timed if there are any."""
+    """Untimed calls at other addresses than the timed ones, on the kinds of data that are not timed, if any."""
     for kind in [kind for kind in plan.kinds if kind != plan.data] or plan.kinds:
         what = f", on {kind} data" * (len(plan.kinds) > 1)
         session.call(supply.next(shape, kind), what, moved=True)

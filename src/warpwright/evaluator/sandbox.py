@@ -14,7 +14,7 @@ from py_landlock import AccessFs, Landlock, LandlockError, get_abi_version
 
 MAX_FILE_BYTES = 4 << 30
 
-_SYSTEM = ("/usr", "/lib", "/lib32", "/lib64", "/bin", "/sbin", "/sys", "/nix/store")
+_SYSTEM = ("/usr", "/lib", "/lib32", "/lib64", "/bin", "/sbin", "/sys", "/nix/store", "/opt/rocm", "/opt/amdgpu")
 _ETC = ("alternatives", "group", "ld.so.cache", "ld.so.conf", "ld.so.conf.d", "localtime", "nsswitch.conf",
         "os-release", "passwd")  # fmt: skip
 _TOOLS = ("cc", "c++", "gcc", "g++", "clang", "nvcc", "hipcc", "ninja")

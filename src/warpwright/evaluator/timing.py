@@ -13,6 +13,7 @@ from warpwright.records import Launch, Ranking, aggregate
 # device idles while Python returns, so more is allowed.
 _GAP_US, _GAP_AFTER_SYNC_US = 15.0, 400.0
 _MAX_LAUNCHES = 12
+_COPIES = ("Memcpy DtoD", "__amd_rocclr_copyBuffer")
 
 
 class Activity(NamedTuple):
@@ -52,7 +53,7 @@ def attribute(trace: list[Activity], samples: list[Sample]) -> None:
     theirs = [activity for activity in trace if activity.stream != stream]
     marks = [index for index, activity in enumerate(ours) if activity.is_mark][1:]
     flushes = {index - 1 for index in marks[::3]}
-    extra = [a for i, a in enumerate(ours) if not (a.is_mark or i in flushes or a.name.startswith("Memcpy DtoD"))]
+    extra = [a for i, a in enumerate(ours) if not (a.is_mark or i in flushes or a.name.startswith(_COPIES))]
     if len(marks) != 3 * len(samples) or extra or not all("reduce_kernel" in ours[i].name for i in flushes):
         raise CandidateFailure("invalid", "the profiler's record of the timed calls was tampered with")
     position = 0
