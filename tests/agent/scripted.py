@@ -28,6 +28,8 @@ def rewrite(time_us, head="", idea="another way"):
 
 
 class ScriptedEvaluator:
+    devices = 1
+
     def __init__(self, seconds=0.0, hardware=CPU, name="toy", venue=None, log=None):
         brief = Brief(
             name=name, version="1", description="Add one.", tests=[], benchmarks=SHAPES, baseline="torch", venue=venue

@@ -1,7 +1,8 @@
 """The one place that evaluates a candidate, records its verdict and decides whether it is the best."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from weakref import WeakValueDictionary
 
 from warpwright.db import Candidate, Store
@@ -21,7 +22,8 @@ class Bench:
         self._environment = self.setup.key
         self._source_locks: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
         self._registry_lock = threading.Lock()
-        self._duel_lock = threading.Lock()
+        self._fighting: set[str] = set()  # the sources that are in a duel
+        self._ring_free = threading.Condition()
         store.boards.add(self.setup)
         self._settle()
 
@@ -64,27 +66,45 @@ class Bench:
             return self._source_locks.setdefault(source, threading.Lock())
 
     def _challenge(self, candidate: Candidate, again: bool) -> None:
-        if not _leads(candidate, self.best()):  # most candidates need not wait for a duel in progress
-            return
-        with self._duel_lock:
-            candidate, best = self.store.candidates.get(candidate.id), self.best()
-            if not _leads(candidate, best) or (self.store.duels.had_duel(candidate) and not again):
-                return
-            if self._duel(candidate, best):
-                return
-        self._settle()
+        """Fight until it holds the title, loses, or is overtaken. A win over a best that has since gone is no title."""
+        while _leads(candidate, self.best()):  # most candidates need not wait for a duel in progress
+            with self._ring(candidate.source):
+                candidate, best = self.store.candidates.get(candidate.id), self.best()
+                if not _leads(candidate, best) or (self.store.duels.had_duel(candidate) and not again):
+                    return
+                best_failed, again = self._duel(candidate, best), False
+            if best_failed:
+                self._settle()
 
     def _settle(self) -> None:
-        """Fight every duel that is owed: after a crash, the best's failure, or another process's win."""
-        with self._duel_lock:
-            while candidate := self.store.duels.contender(self.board):
-                self._duel(candidate, self.best())
+        """Fight every duel that is owed: after a crash, or the best's failure."""
+        while candidate := self.store.duels.contender(self.board):
+            with self._ring(candidate.source):
+                if candidate == self.store.duels.contender(self.board):
+                    self._duel(candidate, self.best())
+
+    @contextmanager
+    def _ring(self, source: str) -> Iterator[None]:
+        """As many duels at once as there are devices. The store crowns only a winner over the present best."""
+        fighting = self._fighting
+        with self._ring_free:
+            self._ring_free.wait_for(
+                lambda: not fighting or (source not in fighting and len(fighting) < self.evaluator.devices)
+            )
+            fighting.add(source)
+        try:
+            yield
+        finally:
+            with self._ring_free:
+                fighting.remove(source)
+                self._ring_free.notify_all()
 
     def _duel(self, challenger: Candidate, best: Candidate | None) -> bool:
-        """False if `best` lost its title by other means than this challenger's speed."""
+        """True if `best` failed, which takes its title away."""
         source = self.store.candidates.source
         duel = self.evaluator.duel(source(challenger.source), source(best.source) if best else None)
-        return self.store.duels.record(challenger, best, self._environment, duel) and duel.best_verdict is None
+        self.store.duels.record(challenger, best, self._environment, duel)
+        return duel.best_verdict is not None
 
 
 def _leads(candidate: Candidate, best: Candidate | None) -> bool:

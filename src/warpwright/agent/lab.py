@@ -22,6 +22,7 @@ from warpwright.records import Source
 Open = Callable[[str, str | None, str | None], AnyEvaluator]  # given the problem, the target and the kind of data
 
 TUNED_LEADERS = 4
+PROGRESS_SECONDS = 0.1
 COMPOSE_SECONDS = 120.0  # composing waits for the tuner to fall idle, but no longer than this
 
 
@@ -55,7 +56,7 @@ class Lab:
         self._contenders: dict[str, list[float]] = {}  # the times of candidates that may win a shape
         self._plans: set[tuple[str, ...]] = set()
         self._keys: list[Hashable] = []
-        self._composed_at = time.monotonic()
+        self._composed_at, self._reported_at = time.monotonic(), -math.inf
 
     def catch_up(self) -> None:
         """Evaluate the starting kernels, then start on whatever a stopped run left unfinished."""
@@ -69,8 +70,12 @@ class Lab:
             self.jobs.start("proposal", partial(self.tell, call))
 
     def wait(self, seconds: float = 1.0) -> None:
-        self.session.progress(len(self.jobs))
+        session, evaluator = self.session, self.bench.evaluator
+        if time.monotonic() > self._reported_at + PROGRESS_SECONDS:
+            self._reported_at = time.monotonic()
+            session.progress(len(self.jobs))
         self.jobs.wait(min(seconds, 1.0))
+        session.devices, session.device_seconds = max(session.devices, evaluator.devices), evaluator.device_seconds
 
     def drain(self) -> None:
         while self.jobs:
@@ -88,13 +93,15 @@ class Lab:
                 self._unseen.append(candidate)
 
     def polish(self, deadline: float = math.inf) -> None:
-        """Start the next tuning or composition, unless one is running. Sweeps end by `deadline`."""
-        if self.jobs.running["polish"]:
+        """Start the next tuning or composition, on at most half of the devices. Sweeps end by `deadline`."""
+        running, late = self.jobs.running["polish"], time.monotonic() > deadline
+        if running >= max(1, self.bench.evaluator.devices // 2):
             return
         with self.session.lock:
-            late = time.monotonic() > deadline
-            job = self._composition() if time.monotonic() > self._composed_at + COMPOSE_SECONDS else None
-            if job := job or (None if late else self._tuning(deadline)) or self._composition():
+            overdue = time.monotonic() > self._composed_at + COMPOSE_SECONDS
+            job = self._composition() if overdue else None
+            job = job or (None if late else self._tuning(deadline))
+            if job := job or (None if running else self._composition()):
                 self.jobs.start("polish", job)
 
     def _source(self, candidate: Candidate) -> Source:

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 DEFAULT_BUDGET = Budget(candidates=24, seconds=1800)
 TUNING_BUDGET = Budget(seconds=300)  # the default with no model
+PER_DEVICE = 4  # proposals in flight, by default
 PLATEAU = 12  # replies without a gain that end a search on the default budget
 OUTAGE_SECONDS = 6 * 3600.0  # how long a run with no time limit waits for the server
 
@@ -61,14 +62,19 @@ def search(
 class Loop:
     def __init__(self, lab: Lab, model: "Model | None", concurrency: int | None, default_budget: bool) -> None:
         self.lab, self.session, self.ledger, self.model = lab, lab.session, lab.session.ledger, model
-        # A small budget is spent a few replies at a time, so that later prompts can build on earlier ones.
-        self._width = concurrency or max(1, min(4, (self.ledger.budget.candidates or 16) // 4))
+        self._concurrency = concurrency
         self._plateau = PLATEAU if default_budget else math.inf
         self._sent: dict[str, bool] = {}  # the calls in flight, and whether each one's request is out
         self._latencies: deque[float] = deque(maxlen=8)
         self._worst_case = 0
         if model:
             model.note, model.patience = self.session.note, self.ledger.budget.seconds or OUTAGE_SECONDS
+
+    @property
+    def _width(self) -> int:
+        """A small budget is spent a few replies at a time, so that later prompts can build on earlier ones."""
+        most, budget = PER_DEVICE * self.lab.bench.evaluator.devices, self.ledger.budget.candidates
+        return self._concurrency or max(1, min(most, budget // 4 if budget else most))
 
     def run(self) -> Reason:
         lab, ledger = self.lab, self.ledger

@@ -58,7 +58,8 @@ class Session:
         self.steering = Steering.model_validate(run.settings["steering"])
         self.lock = threading.RLock()
         self.tree = Tree(run.id)
-        self.busy = 0
+        self.busy = self.devices = 0
+        self.device_seconds = 0.0
         self.refused_size = math.inf  # characters; just under the shortest prompt that the server found too long
         self._measured = [Yardstick.model_validate(y) for y in run.settings["yardsticks"]]
         self._notify: Notify | None = notify
@@ -194,7 +195,7 @@ class Session:
         if not self._floors and self.tree.best_us < math.inf:
             oldest = next(node for node in self.tree.nodes.values() if node.candidate.score_us)
             verdict = self.store.evaluations.of(oldest.candidate)
-            self._floors = list(verdict.shapes) if verdict else []
+            self._floors = [shape for shape in verdict.shapes if shape.floor_us] if verdict else []
         return self._measured or self._floors
 
     @property
@@ -236,5 +237,11 @@ class Session:
         with self.lock:
             best = self.best()
             return Outcome(
-                run=self.run, reason=reason, message=message, best=best and best.id, spend=self.ledger.spend()
+                run=self.run,
+                reason=reason,
+                message=message,
+                best=best and best.id,
+                spend=self.ledger.spend(),
+                devices=self.devices,
+                device_seconds=self.device_seconds,
             )

@@ -61,7 +61,9 @@ class Settings(Record):
     model: ModelSettings | None = None  # None: only evaluate and tune the starting kernels
     budget: Budget = Budget()
     steering: Steering = Steering()
-    concurrency: PositiveInt | None = None  # proposals in flight; None: up to 4, and fewer on a small budget
+    concurrency: PositiveInt | None = (
+        None  # proposals in flight; None: up to 4 for each device, and fewer on a small budget
+    )
     resume: bool = False
 
     @property
@@ -103,4 +105,6 @@ class Outcome(Record):
     message: str  # why it stopped, in one line
     best: str | None  # the id of the run's best candidate
     spend: Spend
+    devices: int = 0  # the most that were in use at once
+    device_seconds: float = 0.0  # how long this command held them, summed over all
     prompts: list[Path] = Field(default_factory=list)  # those that wait for a reply

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 
 from warpwright.api.lookup import StorePath, open_store
 from warpwright.api.targets import HERE, Where, opener
+from warpwright.errors import UsageError
+from warpwright.evaluator.interface import AnyEvaluator
 from warpwright.problems import resolve
 
 if TYPE_CHECKING:
@@ -26,7 +28,8 @@ def search(
     with open_store(db, create=True) as store:
         from warpwright.agent.search import search
 
-        return search(store, opener(store, where), location, where.target, where.data, settings, notify)
+        start = opener(store, where, every_device=True)
+        return search(store, start, location, where.target, where.data, settings, notify)
 
 
 def ask(
@@ -58,8 +61,15 @@ def tell(
     notify: Notify = _ignore,
     db: StorePath = None,
 ) -> "Outcome":
-    """Evaluate the replies in `folder`, on the target and data that their prompts were written for."""
+    """Evaluate the replies in `folder`, on the hardware and data that their prompts were written for."""
     with open_store(db) as store:
         from warpwright.agent.exchange import tell
+        from warpwright.evaluator.ssh import is_ssh
 
-        return tell(store, opener(store, where), folder, notify, then_ask=then_ask, tune_seconds=tune_seconds)
+        def start(problem: str, target: str | None, data: str | None) -> AnyEvaluator:
+            # A host is never taken from the store: whoever wrote the file would choose where to log in.
+            if is_ssh(target) and not where.target:
+                raise UsageError(f"these prompts were written for {target!r}: name that machine again with --target")
+            return opener(store, where, every_device=True)(problem, where.target or target, data)
+
+        return tell(store, start, folder, notify, then_ask=then_ask, tune_seconds=tune_seconds)

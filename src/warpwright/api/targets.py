@@ -1,11 +1,13 @@
 """Where candidates are evaluated, and starting the evaluator that such a place calls for."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from importlib import import_module
 
 from pydantic import PositiveFloat
 
 from warpwright.db import Store
+from warpwright.errors import UsageError
 from warpwright.evaluator.interface import AnyEvaluator
 from warpwright.problems import resolve
 from warpwright.records import Record
@@ -26,16 +28,23 @@ HERE = Where()
 
 def start_evaluator(store: Store, problem: str, where: Where, *, every_device: bool = False) -> AnyEvaluator:
     """The evaluator for `where`: on one of its devices, or on all that are alike."""
-    scheme, _, card = (where.target or "").partition(":")
+    from warpwright.evaluator import client, cluster, pool, ssh
+
+    scheme, colon, card = (where.target or "").partition(":")
+    if colon and where.ray is not None:
+        raise UsageError(f"--ray evaluates on the cluster's own nodes, so --target cannot be {where.target!r}")
     if scheme.lower() == "popcorn":
         popcorn = import_module("warpwright.evaluator.popcorn").Popcorn
         evaluator: AnyEvaluator = popcorn(problem, card, data=where.data, timeout=where.timeout)
         return evaluator
-    from warpwright.evaluator.client import Evaluator
-
-    return Evaluator(
-        problem, where.target, data=where.data, timeout=where.timeout, sandbox=where.sandbox, private=[store.path]
-    )
+    job = client.Job(problem, where.target, where.data, where.timeout, where.sandbox, [store.path])
+    if where.ray is not None:
+        return cluster.on_cluster(where.ray, job, every_device=every_device)
+    if ssh.is_ssh(where.target):
+        machine = ssh.Machine.parse(where.target or "")
+        job = replace(job, target=machine.target)
+        return pool.on_machine(machine.connect, machine.host, job, every_device=every_device)
+    return pool.on_machine(client.local, "this machine", job, every_device=every_device)
 
 
 def opener(

@@ -8,7 +8,19 @@ import typer
 from typer import Option
 
 from warpwright.cli import options
-from warpwright.cli.options import TIMEOUT, Data, Db, Json, NoSandbox, Problem, Target, Timeout, where
+from warpwright.cli.options import (
+    TIMEOUT,
+    Data,
+    Db,
+    Json,
+    NoSandbox,
+    Problem,
+    Ray,
+    StoredTarget,
+    Target,
+    Timeout,
+    where,
+)
 from warpwright.cli.output import report, say
 from warpwright.cli.text import duration
 from warpwright.errors import NoResultError, UsageError
@@ -43,6 +55,7 @@ def _time(help: str) -> Any:
 def search(
     problem: Problem,
     target: Target = None,
+    ray: Ray = None,
     model: Annotated[str | None, Option(metavar="M", help="Without one, the starting kernels are only tuned.")] = None,
     base_url: Annotated[str | None, Option(metavar="URL", help="Default: OPENAI_BASE_URL, else OpenAI's.")] = None,
     resume: Annotated[bool, Option("--resume", help="Carry on the last run, with what it has spent.")] = False,
@@ -88,8 +101,9 @@ def search(
         resume=resume,
         **_given(concurrency=concurrency),
     )
+    place = where(target, data, timeout, no_sandbox, ray)
     with Progress(f"Searching {problem}") as progress:
-        outcome = api.search(problem, settings, where(target, data, timeout, no_sandbox), notify=progress.notify, db=db)
+        outcome = api.search(problem, settings, place, notify=progress.notify, db=db)
     report(outcome, json, lambda outcome: _render(outcome, db))
     if outcome.best is None:
         raise NoResultError("no candidate passed: `warpwright candidates` lists why")
@@ -105,6 +119,7 @@ def ask(
     starts: Starts = None,
     starter_only: StarterOnly = False,
     target: Target = None,
+    ray: Ray = None,
     data: Data = None,
     timeout: Timeout = TIMEOUT,
     no_sandbox: NoSandbox = False,
@@ -115,7 +130,8 @@ def ask(
     from warpwright import api
     from warpwright.cli.progress import Progress
 
-    steering, place = _steering(advice, languages, starts, starter_only), where(target, data, timeout, no_sandbox)
+    steering = _steering(advice, languages, starts, starter_only)
+    place = where(target, data, timeout, no_sandbox, ray)
     with Progress(f"Preparing prompts for {problem}") as progress:
         outcome = api.ask(problem, folder, count, steering, place, fresh=new, notify=progress.notify, db=db)
     report(outcome, json, _render_prompts)
@@ -125,6 +141,8 @@ def tell(
     folder: Folder = Path("prompts"),
     then_ask: Annotated[int, Option("--ask", min=0, metavar="N", help="Then write this many new prompts.")] = 0,
     tune_time: Annotated[float, Option(parser=options.seconds, metavar="TIME", help="The limit on tuning.")] = 60,
+    target: StoredTarget = None,
+    ray: Ray = None,
     timeout: Timeout = TIMEOUT,
     no_sandbox: NoSandbox = False,
     db: Db = None,
@@ -134,7 +152,7 @@ def tell(
     from warpwright import api
     from warpwright.cli.progress import Progress
 
-    place = where(None, None, timeout, no_sandbox)
+    place = where(target, None, timeout, no_sandbox, ray)
     with Progress("Evaluating replies") as progress:
         outcome = api.tell(folder, place, then_ask=then_ask, tune_seconds=tune_time, notify=progress.notify, db=db)
     report(outcome, json, lambda outcome: _render(outcome, db))
@@ -170,7 +188,8 @@ def _render(outcome: "Outcome", db: Path | None) -> None:
     if outcome.best:
         render.detail(api.show(outcome.best, db=db))
         say()
-    figures = [duration(outcome.spend.seconds), progress.spent(outcome.spend)]
+    held = f"{duration(outcome.device_seconds)} of device time on {outcome.devices} devices"
+    figures = [duration(outcome.spend.seconds), held if outcome.devices > 1 else "", progress.spent(outcome.spend)]
     say(f"Run {outcome.run}: {', '.join(filter(None, figures))}")
     _render_prompts(outcome)
 

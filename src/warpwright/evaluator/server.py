@@ -1,16 +1,18 @@
-"""The judge's process: answers JSON lines on standard input, many at a time, until that closes."""
+"""The judge's process: answers a link's requests until its standard input closes."""
 
-import json
 import os
+import shutil
 import sys
-import threading
-import traceback
 from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pydantic_core import to_json
+import psutil
 
 from warpwright.errors import WarpwrightError
+from warpwright.evaluator import cards, parcel, sandbox
+from warpwright.evaluator.link import Message, serve
 from warpwright.evaluator.processes import ForkServer
 from warpwright.records import Source, Verdict
 
@@ -19,21 +21,19 @@ if TYPE_CHECKING:
 
 
 class Server:
-    def __init__(self, forks: ForkServer) -> None:
-        self._forks = forks
+    def __init__(self) -> None:
+        self._forks: ForkServer | None = None
         self._judge: Judge | None = None
-        # A problem may print, so the replies get a descriptor of their own.
-        self._replies = os.fdopen(os.dup(1), "wb")
-        os.dup2(2, 1)
-        self._lock = threading.Lock()
 
-    def _act(self, verb: str, arguments: dict[str, Any]) -> Any:
-        from warpwright.evaluator import duel, judge, sweep
+    def act(self, verb: str, arguments: Message) -> Any:
+        if verb == "hello":  # every version must answer this alike
+            return {"version": parcel.version(), "no_sandbox": sandbox.unavailable()}
+        if verb == "open":
+            return self._open(**arguments)
+        from warpwright.evaluator import duel, sweep
 
-        if self._judge is None:
-            self._judge = judge.Judge(self._forks, **arguments)
-            return self._judge.setup
         ours = self._judge
+        assert ours
         source = Source(**arguments["source"]) if "source" in arguments else None
         best = arguments.get("best")
         verbs: dict[str, Callable[..., Any]] = {
@@ -44,33 +44,55 @@ class Server:
         }
         return verbs[verb](source)
 
-    def answer(self, request: dict[str, Any]) -> None:
-        reply: dict[str, Any] = {"id": request["id"]}
+    def _open(
+        self, problem: str, target: str | None, card: str | None, files: Message | None, private: list[str], **rest: Any
+    ) -> Message:
+        # The first card is nearly always the one, so PyTorch's import need not wait for the driver's list.
+        survey = cards.Survey() if card is None and target != "cpu" else None
+        forks = self._pin(survey.first if survey else card or "")
+        from warpwright.evaluator.judge import Judge
+
+        alike = survey.alike(target) if survey else [card or ""]
+        if survey and alike[0] != survey.first:
+            forks.close()
+            forks = self._pin(alike[0])
+        copy = forks.root / "problem"
+        if files:
+            parcel.Parcel(**files).unpack(copy)
+            problem = f"{copy}{problem}"
         try:
-            reply["result"] = self._act(request["verb"], request["arguments"])
+            self._judge = Judge(forks, problem, target, private=[str(Path.home()), os.getcwd(), *private], **rest)
         except WarpwrightError as error:
-            reply |= {"error": str(error), "exit_code": error.exit_code}
-        except Exception as error:
-            place = traceback.extract_tb(error.__traceback__)[-1]
-            where = f"{os.path.basename(place.filename)}:{place.lineno}"
-            reply |= {"error": f"the evaluator failed at {where}: {error!r}", "exit_code": 3}
-            reply["traceback"] = traceback.format_exc()
-        reply["device_seconds"] = self._judge.device.held_seconds if self._judge else 0.0
-        with self._lock:
-            self._replies.write(to_json(reply) + b"\n")
-            self._replies.flush()
+            raise type(error)(str(error).replace(str(copy), "")) from error
+        return {"setup": self._judge.setup, "cards": alike if self._judge.device.gpu else alike[:1]}
+
+    def _pin(self, card: str) -> ForkServer:
+        """Neither the judge nor a candidate sees any other GPU."""
+        os.environ[cards.VISIBLE] = card
+        self._forks = ForkServer()
+        return self._forks
+
+    def status(self) -> Message:
+        return {"device_seconds": self._judge.device.held_seconds if self._judge else 0.0}
+
+    def close(self) -> None:
+        if self._forks and self._judge:
+            self._forks.close()
+        elif self._forks:  # it has run nothing yet, and may be seconds from the end of its imports
+            for child in psutil.Process().children(recursive=True):
+                with suppress(psutil.NoSuchProcess):
+                    child.kill()
+            shutil.rmtree(self._forks.root, ignore_errors=True)
 
 
 def main() -> None:
     # The thread that holds the device must not wait 5 ms for the interpreter after each call.
     sys.setswitchinterval(0.0002)
-    forks = ForkServer()
+    server = Server()
     try:
-        server = Server(forks)
-        for line in sys.stdin:
-            threading.Thread(target=server.answer, args=[json.loads(line)], daemon=True).start()
+        serve(server.act, server.status)
     finally:
-        forks.close()
+        server.close()
         os._exit(0)
 
 
