@@ -21,6 +21,8 @@ def verdict_of(word):
 class Scripted:
     """An evaluator for sources like "5 6 wrong": the outcomes of their runs in turn, of which the last repeats."""
 
+    devices = 1
+
     def __init__(self, torch="2.13", name="toy"):
         brief = Brief(name=name, version="1", description="", tests=[], benchmarks=[SHAPE], baseline="torch")
         hardware = Hardware(kind="cpu", name="Toy CPU", arch="x86_64", cores=2)
