@@ -25,11 +25,15 @@ def verdict(time_us: float) -> Verdict:
     return Verdict(status="ok", score_us=time_us, shapes=shapes)
 
 
-def fill(path: Path, count: int) -> str:
-    """Record one made-up run, with a model call for each candidate, and return the ID of its best."""
+def made_up_setup() -> Setup:
     brief = Brief(name=PROBLEM, version="1", description="", tests=[], benchmarks=SHAPES, baseline="PyTorch")
     hardware = Hardware(kind="cuda", name="Made-up GPU", arch="sm_90", cores=132)
-    setup = Setup(brief=brief, hardware=hardware, data="full", timer="none", libraries={})
+    return Setup(brief=brief, hardware=hardware, data="full", timer="none", libraries={})
+
+
+def fill(path: Path, count: int) -> str:
+    """Record one made-up run, with a model call for each candidate, and return the ID of its best."""
+    setup = made_up_setup()
     board, environment, generator = setup.board, setup.key, random.Random(0)
     with Store(path) as store:
         store.boards.add(setup)

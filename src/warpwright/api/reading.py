@@ -4,10 +4,9 @@ import difflib
 import io
 from collections.abc import Iterator
 
-from warpwright.api.describe import detail, results
+from warpwright.api.describe import detail, results, shown, summary
 from warpwright.api.lookup import StorePath, best_of, open_boards, open_store
 from warpwright.api.views import Detail, Diff, Result, RunSummary, Shown
-from warpwright.db import Run, Store
 
 
 def best(problem: str, target: str | None = None, *, data: str | None = None, db: StorePath = None) -> Detail:
@@ -25,19 +24,8 @@ def candidates(
 
 
 def show(id: str, *, db: StorePath = None) -> Shown:
-    from warpwright.agent.profile import profile
-
     with open_store(db) as store:
-        candidate = store.candidates.find(id)
-        facts, verdict = detail(store, candidate), store.evaluations.of(candidate)
-        prompt, reply = store.calls.transcript(candidate.call) if candidate.call else (None, None)
-        return Shown(
-            **dict(facts),
-            files=store.candidates.source(candidate.source).files,
-            profile=profile(verdict, facts.hardware, facts.duel.counters if facts.duel else {}) if verdict else [],
-            prompt=prompt,
-            reply=reply,
-        )
+        return shown(store, store.candidates.find(id))
 
 
 def lineage(id: str, *, db: StorePath = None) -> list[Result]:
@@ -61,27 +49,10 @@ def diff(id: str, other: str | None = None, *, db: StorePath = None) -> Diff:
 def runs(*, db: StorePath = None) -> list[RunSummary]:
     """Oldest first."""
     with open_store(db) as store:
-        return [_summary(store, run) for run in store.runs.all()]
+        return [summary(store, run) for run in store.runs.all()]
 
 
 def _diff(name: str, before: str | None, after: str | None) -> Iterator[str]:
     old, new = ["/dev/null" if text is None else f"{side}/{name}" for side, text in (("a", before), ("b", after))]
     for line in difflib.unified_diff(list(io.StringIO(before)), list(io.StringIO(after)), old, new):
         yield line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n"
-
-
-def _summary(store: Store, run: Run) -> RunSummary:
-    board, winner = store.boards.get(run.board), store.duels.best(run.board, run.id)
-    return RunSummary(
-        id=run.id,
-        problem=board.brief.name,
-        target=board.hardware.name,
-        started_at=run.started_at,
-        elapsed_s=run.elapsed_s,
-        ending=run.ending,
-        settings=run.settings,
-        budget=run.budget,
-        spend=store.calls.spend(run.id),
-        best=winner.id if winner else None,
-        score_us=winner.score_us if winner else None,
-    )

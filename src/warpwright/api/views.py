@@ -1,7 +1,7 @@
 """What the verbs return. With `--json`, the commands print these."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from warpwright.db import Call, Spend
 from warpwright.records import Binary, Brief, Duel, Hardware, Record, Shape, ShapeResult, Status, Verdict
@@ -23,7 +23,7 @@ class Result(Record):
     origin: str
     idea: str
     parents: list[str]
-    gain: float | None  # the primary parent's score over this one's
+    gain: float | None  # the score of its nearest timed ancestor, over its own
     run: int | None
     created_at: float
 
@@ -45,6 +45,7 @@ class Detail(Result):
     rival: str | None
     call: Call | None
     spend: Spend | None  # what its run had used when it was proposed
+    found_s: float | None  # how long its run had lasted by then, at most
 
 
 class Shown(Detail):
@@ -52,6 +53,22 @@ class Shown(Detail):
     profile: list[str]
     prompt: list[dict[str, str]] | None
     reply: str | None
+
+
+class Briefing(Record):
+    problem: str
+    target: str
+    text: str  # Markdown: the problem, its floors, the hardware, how to write a candidate, and the rules
+    start: Shown | None  # the best, or where nothing is timed the newest candidate that passes
+
+
+class Check(Record):
+    """One thing that `doctor` looked at. Only `failed` stops a search; without what is `missing` it does less."""
+
+    name: str
+    state: Literal["ok", "missing", "failed"]
+    found: str
+    remedy: str
 
 
 class Diff(Record):
@@ -66,7 +83,8 @@ class RunSummary(Record):
     target: str
     started_at: float
     elapsed_s: float
-    ending: str | None
+    running: bool
+    ending: str | None  # None while it runs, or if it was killed
     settings: dict[str, Any]
     budget: dict[str, Any]
     spend: Spend

@@ -73,7 +73,7 @@ def lineage(id: Id, db: Db = None, json: Json = False) -> None:
     from warpwright import api
     from warpwright.cli import render
 
-    report(api.lineage(id, db=db), json, render.listing)
+    report(api.lineage(id, db=db), json, render.lineage)
 
 
 def diff(

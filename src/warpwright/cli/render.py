@@ -3,10 +3,10 @@
 import time
 from pathlib import PurePosixPath
 
-from warpwright.api.views import Detail, Export, ProblemDetail, ProblemSummary, Result, RunSummary, Shown
+from warpwright.api.views import Check, Detail, Export, ProblemDetail, ProblemSummary, Result, RunSummary, Shown
 from warpwright.cli.output import code, say, table
 from warpwright.cli.text import count, dollars, duration, gist, micros
-from warpwright.records import PASSING, shape_label
+from warpwright.records import PASSING, VENUE_TIMER, shape_label
 
 _RANKINGS = {"geom": "geometric mean", "mean": "mean", "last": "last shape"}
 
@@ -66,24 +66,37 @@ def shown(result: Shown, transcript: bool) -> None:
         code(text, PurePosixPath(name).suffix.lstrip("."))
 
 
+def lineage(steps: list[Result]) -> None:
+    listing(steps)
+    times = [step.score_us for step in steps if step.score_us]
+    if len(times) > 1:
+        span = f"From {micros(times[0])} to {micros(times[-1])} µs in {count(len(steps) - 1, 'step')}"
+        say(f"\n{span}: {times[0] / times[-1]:.2f}x")
+
+
 def listing(results: list[Result]) -> None:
     if results:
-        say(f"{results[0].problem} on {results[0].target}; * marks the best, and gain is over the parent\n")
+        legend = "* marks the best; gain is over the nearest timed ancestor"
+        say(f"{results[0].problem} on {results[0].target} ({legend})\n")
     rows = [
         (
             result.id + "*" * result.best,
             result.status or "pending",
             micros(result.score_us),
             f"{result.gain:.2f}x" if result.gain else "",
+            f"{result.floor_us / result.score_us:.0%}" if result.floor_us and result.score_us else "",
             result.origin + (f" with {' '.join(result.parents[1:])}" if result.parents[1:] else ""),
             gist(result.idea, 80) + ("" if result.status in PASSING else f" ({gist(result.message, 60)})"),
         )
         for result in results
     ]
-    table(["id", "status", ">µs", ">gain", "origin", "idea"], rows)
+    table(["id", "status", ">µs", ">gain", ">of floor", "origin", "idea"], rows)
 
 
 def runs(summaries: list[RunSummary]) -> None:
+    if not summaries:
+        say("No search has run in this store.")
+        return
     headings = [">run", "started", "problem", "target", ">time", ">candidates", ">calls", ">tokens", ">cost"]
     rows = [
         (
@@ -96,7 +109,7 @@ def runs(summaries: list[RunSummary]) -> None:
             dollars(run.spend.cost),
             run.best or "",
             micros(run.score_us),
-            gist(run.ending or "running, or killed"),
+            gist(run.ending or ("Running." if run.running else "Killed.")),
         )
         for run in summaries
     ]
@@ -109,7 +122,15 @@ def export(result: Export) -> None:
         say(f"Evaluated as written: {verdict.status}" + (f", {micros(verdict.score_us)} µs" if verdict.shapes else ""))
     for note in result.notes:
         say(note, "yellow")
-    say(f"Submit it with:\n  {result.command}")
+    say(f"{'Use' if result.format == 'module' else 'Submit'} it with:\n  {result.command}")
+
+
+def checks(findings: list[Check]) -> None:
+    for check in findings:
+        style = {"ok": None, "missing": "yellow", "failed": "bold red"}[check.state]
+        say(f"{check.state:<9}{check.name:<11}{check.found}", style)
+        if check.remedy:
+            say(" " * 20 + check.remedy)
 
 
 def _section(title: str, text: str) -> None:
@@ -118,6 +139,10 @@ def _section(title: str, text: str) -> None:
 
 
 def _shapes(result: Detail) -> None:
+    if result.timer == VENUE_TIMER:
+        table(["shape", ">venue's µs"], [[shape_label(s.shape), micros(s.time_us)] for s in result.shapes])
+        return
+
     def row(label: str, ours: float, baseline: float, floor: float, launch: float | None) -> list[str]:
         ratios = f"{baseline / ours:.2f}x", f"{floor / ours:.0%}"
         return [label, micros(ours), micros(baseline), ratios[0], micros(floor), ratios[1], micros(launch)]
@@ -130,7 +155,7 @@ def _shapes(result: Detail) -> None:
 
 def _facts(result: Detail) -> list[tuple[str, str]]:
     facts = []
-    if result.shapes:
+    if result.shapes and result.timer != VENUE_TIMER:
         calls = count(sum(shape.calls for shape in result.shapes), "timed call")
         libraries = ", ".join(f"{name} {version}" for name, version in result.libraries.items())
         facts += [
@@ -148,7 +173,7 @@ def _facts(result: Detail) -> list[tuple[str, str]]:
     if spend := result.spend:
         bought = f"{count(spend.calls, 'model call')}, {count(spend.tokens, 'token')}, cost {dollars(spend.cost)}"
         model = f" ({result.call.model})" if result.call and result.call.model else ""
-        found = f"candidate {spend.candidates:,} of run {result.run}"
+        found = f"candidate {spend.candidates:,} of run {result.run}, proposed within {duration(result.found_s or 0)}"
         facts.append(("Cost", f"{found}, after {bought if spend.calls else 'no model calls'}{model}"))
     return facts
 
@@ -159,7 +184,8 @@ def _duel(result: Detail) -> str:
         return "none: only a candidate that scores below the best gets a second run"
     if duel.verdict.status != "ok":
         return f"a second run in a fresh process ended as {duel.verdict.status}"
-    text = f"{micros(duel.verdict.score_us)} µs in a fresh process on new seeds"
+    how = "in a second submission" if result.timer == VENUE_TIMER else "in a fresh process on new seeds"
+    text = f"{micros(duel.verdict.score_us)} µs {how}"
     if duel.best_us:
         outcome = "beat" if duel.won else "did not beat"
         text += f"; {outcome} {result.rival} ({micros(duel.best_us)} µs) by more than the noise of {duel.noise:.1%}"

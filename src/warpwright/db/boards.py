@@ -6,7 +6,7 @@ import time
 from dataclasses import dataclass
 
 from warpwright.db.connection import Connection
-from warpwright.records import Brief, Hardware, Setup
+from warpwright.records import VENUE_TIMER, Brief, Hardware, Setup
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,8 @@ class Board:
     def is_on(self, target: str) -> bool:
         """Whether `target`, such as `cpu`, `gpu`, `h100` or `mi300`, names this board's hardware."""
         wanted = target.lower()
+        if self.timer == VENUE_TIMER:
+            return wanted == (self.target or "").lower()
         if self.hardware.kind == "cpu":
             return wanted == "cpu"
         if wanted == "gpu":
@@ -54,9 +56,9 @@ class Boards:
     def get(self, id: str) -> Board:
         return self._select("where id = ?", id)[0]
 
-    def find(self, problem: str, target: str | None = None, data: str | None = None) -> list[Board]:
-        """The boards of the problem with this location, or else this name. The one last used comes first."""
-        boards = self._select("where location = ? order by used_at desc", problem)
+    def find(self, problem: str | None, target: str | None = None, data: str | None = None) -> list[Board]:
+        """The boards of the problem with this location, or else this name; with None, of all. The last used first."""
+        boards = self._select("where ? is null or location = ? order by used_at desc", problem, problem)
         boards = boards or self._select("where problem = ? order by used_at desc", problem)
         return [
             board

@@ -18,6 +18,9 @@ Outcome = Literal[
     "repeat",  # the reply gave a source that the board already had
 ]
 
+_TOKENS = "coalesce(input_tokens + output_tokens, reserved_tokens)"
+_COST = "coalesce(cost, reserved_cost)"
+
 
 @dataclass(frozen=True)
 class Usage:
@@ -114,6 +117,14 @@ class Calls:
         clause = "where run in (select id from runs where board = ?) and outcome = coalesce(?, outcome) order by seq"
         return self._select(clause, board, outcome)
 
+    def bill(self, board: str) -> list[tuple[float, int, float | None]]:
+        """The start, tokens and cost of each call that counts towards `spend`, oldest first."""
+        return self._db.query(
+            f"""select created_at, {_TOKENS}, {_COST} from calls
+                where run in (select id from runs where board = ?) and outcome != 'refused' order by created_at""",
+            board,
+        )
+
     def transcript(self, id: str) -> tuple[list[dict[str, str]], str | None]:
         """The prompt's messages, and the reply if there is one."""
         [(messages, reply)] = self._db.query("select messages, reply from transcripts where call = ?", id)
@@ -122,9 +133,8 @@ class Calls:
     def spend(self, run: int, until: float = float("inf")) -> Spend:
         """What a run has used, calls in flight included; with `until`, what it had begun by that time."""
         [(calls, tokens, priced, cost)] = self._db.query(
-            """select count(*), total(coalesce(input_tokens + output_tokens, reserved_tokens)),
-                      count(coalesce(cost, reserved_cost)), total(coalesce(cost, reserved_cost))
-               from calls where run = ? and outcome != 'refused' and created_at <= ?""",
+            f"""select count(*), total({_TOKENS}), count({_COST}), total({_COST})
+                from calls where run = ? and outcome != 'refused' and created_at <= ?""",
             run,
             until,
         )

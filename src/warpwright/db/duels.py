@@ -34,6 +34,13 @@ class Duels:
             order by d.id desc limit 1)"""
         return next(iter(self._candidates.select(clause, board, run)), None)
 
+    def winners(self, board: str) -> list[str]:
+        """The candidates that have held the title and have not failed since, in the order in which they took it."""
+        sql = """select d.challenger from duels d
+                 cross join candidates c on c.id = d.challenger cross join evaluations e on e.id = c.evaluation
+                 where d.board = ? and d.crowned = 1 and e.status = 'ok' order by d.id"""
+        return [id for (id,) in self._db.query(sql, board)]
+
     def had_duel(self, candidate: Candidate) -> bool:
         return bool(self._db.value(f"select {_HAD_ITS_DUEL} from candidates c where c.id = ?", candidate.id))
 

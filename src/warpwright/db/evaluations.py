@@ -92,6 +92,12 @@ class Evaluations:
             seconds=seconds,
         )
 
+    def judged_at(self, board: str) -> dict[str, float]:
+        """When each of a board's candidates got its verdict; for one that has none, when it was proposed."""
+        sql = """select c.id, max(c.created_at, coalesce(e.created_at, 0))
+                 from candidates c left join evaluations e on e.id = c.evaluation where c.board = ?"""
+        return dict(self._db.query(sql, board))
+
     def libraries(self, id: int) -> dict[str, str]:
         sql = "select libraries from environments where id = (select environment from evaluations where id = ?)"
         return dict(json.loads(self._db.value(sql, id)))

@@ -8,6 +8,8 @@ from typing import Any
 
 from warpwright.db.connection import Connection
 
+SILENT_SECONDS = 90.0  # a search saves its time every second, unless it waits for the store's lock
+
 
 @dataclass(frozen=True)
 class Run:
@@ -19,6 +21,10 @@ class Run:
     updated_at: float
     elapsed_s: float
     ending: str | None  # why it stopped; None while it runs, or if it was killed
+
+    @property
+    def running(self) -> bool:
+        return self.ending is None and time.time() - self.updated_at < SILENT_SECONDS
 
 
 class Runs:

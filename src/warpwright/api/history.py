@@ -1,0 +1,89 @@
+"""Everything that a store knows of a board, for a front end that shows it all at once."""
+
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import accumulate, pairwise
+from typing import NamedTuple
+
+from warpwright.agent.profile import profile
+from warpwright.api.describe import summary
+from warpwright.api.lookup import StorePath, open_boards, open_store
+from warpwright.db import Board, Call, Candidate, Store
+from warpwright.errors import NoResultError
+from warpwright.records import Duel, Verdict
+
+PAUSE_SECONDS = 900.0  # a longer gap between two events is no part of the search's time
+
+
+class Step(NamedTuple):
+    """A candidate, and what the board's searches had used when it got its verdict."""
+
+    candidate: Candidate
+    seconds: float
+    tokens: int
+    cost: float | None  # None if any call so far has no price
+
+
+class Dossier(NamedTuple):
+    verdict: Verdict | None
+    duel: Duel | None
+    rival: str | None
+    profile: list[str]
+    files: dict[str, str]
+    call: Call | None
+    prompt: list[dict[str, str]]
+    reply: str | None
+
+
+class History:
+    """One board as it stood when this was made. Candidates' texts are read one at a time, by `dossier`."""
+
+    def __init__(self, store: Store, board: Board) -> None:
+        self._store, self.board = store, board
+        # A search may be writing, so each read covers all that the earlier ones refer to.
+        self.runs = [summary(store, run) for run in store.runs.all(board.id)]
+        self.winners = store.duels.winners(board.id)
+        candidates = store.candidates.of_board(board.id)
+        judged, bill = store.evaluations.judged_at(board.id), store.calls.bill(board.id)
+        self._calls = {call.id: call for call in store.calls.of_board(board.id, "applied")}
+
+        starts = [start for start, _, _ in bill]
+        proposed = [candidate.created_at for candidate in candidates]
+        clock = _clock([*(run.started_at for run in self.runs), *starts, *proposed, *judged.values()])
+        tokens = [0, *accumulate(tokens for _, tokens, _ in bill)]
+        costs = [0.0, *accumulate((cost for _, _, cost in bill), lambda a, b: None if None in (a, b) else a + b)]
+        self.steps = []
+        for candidate in candidates:
+            calls = bisect_right(starts, judged[candidate.id])
+            self.steps.append(Step(candidate, clock[judged[candidate.id]], tokens[calls], costs[calls]))
+
+    def dossier(self, candidate: Candidate) -> Dossier:
+        store, verdict = self._store, self._store.evaluations.of(candidate)
+        duel, rival = store.duels.latest(candidate) or (None, None)
+        prompt, reply = store.calls.transcript(candidate.call) if candidate.call else ([], None)
+        lines = profile(verdict, self.board.hardware, duel.counters if duel else {}) if verdict else []
+        files = store.candidates.source(candidate.source).files
+        return Dossier(verdict, duel, rival, lines, files, self._calls.get(candidate.call or ""), prompt, reply)
+
+
+@contextmanager
+def histories(
+    problem: str | None = None, target: str | None = None, *, data: str | None = None, db: StorePath = None
+) -> Iterator[list[History]]:
+    """The boards of one problem or of all, the one last used first. The store stays open inside the block."""
+    if problem is not None:
+        with open_boards(db, problem, target, data) as (store, boards):
+            yield [History(store, board) for board in boards]
+        return
+    with open_store(db) as store:
+        if not (boards := store.boards.find(None, target, data)):
+            raise NoResultError(f"{store.path} has no results{' on that target and data' * bool(target or data)}")
+        yield [History(store, board) for board in boards]
+
+
+def _clock(events: Sequence[float]) -> dict[float, float]:
+    """From each event's time to the seconds since the first, without the pauses."""
+    times = sorted(set(events))
+    gaps = (later - earlier for earlier, later in pairwise(times))
+    return dict(zip(times, accumulate((gap * (gap <= PAUSE_SECONDS) for gap in gaps), initial=0.0), strict=False))
