@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import typer
 
-from warpwright.cli import kernels, reading, searching
+from warpwright.cli import kernels, reading, searching, tools
 from warpwright.cli.text import plain
 from warpwright.errors import MachineError, UsageError, WarpwrightError
 
@@ -31,6 +31,9 @@ app.command()(reading.runs)
 app.command()(kernels.export)
 app.command()(searching.ask)
 app.command()(searching.tell)
+app.command()(tools.report)
+app.command()(tools.mcp)
+app.command()(tools.doctor)
 
 
 def main() -> None:
