@@ -97,7 +97,7 @@ def search(
     settings = Settings(
         model=ModelSettings(name=model, **server) if model else None,
         budget=Budget(candidates=max_candidates, seconds=max_time, tokens=max_tokens, cost=max_cost),
-        steering=_steering(advice, languages, starts, starter_only),
+        steering=_steering(problem, advice, languages, starts, starter_only),
         resume=resume,
         **_given(concurrency=concurrency),
     )
@@ -130,7 +130,7 @@ def ask(
     from warpwright import api
     from warpwright.cli.progress import Progress
 
-    steering = _steering(advice, languages, starts, starter_only)
+    steering = _steering(problem, advice, languages, starts, starter_only)
     place = where(target, data, timeout, no_sandbox, ray)
     with Progress(f"Preparing prompts for {problem}") as progress:
         outcome = api.ask(problem, folder, count, steering, place, fresh=new, notify=progress.notify, db=db)
@@ -172,11 +172,13 @@ def _price(text: str) -> "Price":
     return Price(input=input, output=output)
 
 
-def _steering(advice: str, languages: list[Language] | None, starts: list[Path] | None, only: bool) -> "Steering":
+def _steering(
+    problem: str, advice: str, languages: list[Language] | None, starts: list[Path] | None, only: bool
+) -> "Steering":
     from warpwright.agent.settings import Steering
     from warpwright.candidates.files import read_source
 
-    sources = {str(path): read_source(path) for path in starts or []}
+    sources = {str(path): read_source(path, problem) for path in starts or []}
     names = [language.value for language in languages or []]
     return Steering.model_validate({"advice": advice, "languages": names, "starter_only": only, "starts": sources})
 
