@@ -1,17 +1,21 @@
 """Input sets and their expected results, from a secret stream of seeds, cached within a memory budget."""
 
+import itertools
 import secrets
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 
 from warpwright.evaluator.layout import Layout, describe, output_room
 from warpwright.problems.base import Problem
+from warpwright.problems.nested import leaves, mapped, tensors
 from warpwright.records import Shape, shape_label
 
 # NaN in every float format, so that a read past the end of an input shows in the output.
 GUARD_FILL = 0xFF
+# After a set this large, the memory that making it took goes back to the driver, for the runner and the shared buffer.
+_LARGE_BYTES = 1 << 30
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,10 @@ class Inputs:
 
     def __init__(self, problem: Problem, device: str, budget: int) -> None:
         self.problem, self._device, self._budget = problem, device, budget
+        # A cache of one or two huge sets would save little, and take the room that making the others needs.
+        self._largest_cached = budget // 4
+        self._turns = itertools.count(1)
+        self._samples: dict[str, Any] = {}
         self._cached: dict[tuple[str, str, int], InputSet] = {}
         self._constants: dict[tuple[object, ...], torch.Tensor] = {}
 
@@ -38,7 +46,8 @@ class Inputs:
         if found := self._cached.get(key):
             return found
         made = self.fresh(shape, data)
-        if (size := len(made.image) + made.output_room // 2) <= self._budget:
+        size = len(made.image) + _size(made.expected)
+        if size <= min(self._budget, self._largest_cached):
             self._budget -= size
             self._cached[key] = made
         return made
@@ -49,14 +58,53 @@ class Inputs:
         torch.manual_seed(seed)
         with torch.no_grad():
             inputs = self.problem.generate(shape, seed, self._device, data)
-            layout, contents = describe(inputs, self._device)
-            image = torch.full((layout.size,), GUARD_FILL, dtype=torch.uint8, device=self._device)
-            for number, (region, content) in enumerate(zip(layout.regions, contents, strict=True)):
-                if region.role == "constant":
-                    # Like a model's weights, a constant stays the same for every shape in which it has the same form.
-                    form = (number, region.size, *(view for view in layout.views if view.region == number))
-                    content.copy_(self._constants.setdefault(form, content.clone()))
-                image[region.bytes] = content
-            expected = self.problem.reference(inputs)
+            layout, image = self._pack(inputs)
+            if large := len(image) > _LARGE_BYTES:
+                inputs = None  # the reference may need the room, so it reads the image
+                inputs = layout.over(_protected(layout, image))
+            expected = self._expected(shape, inputs)
+            if _has_state(inputs) and describe(inputs, self._device)[0].skeleton != layout.skeleton:
+                layout = replace(layout, turn=next(self._turns))
+            del inputs
             bound = self.problem.bound(layout.over(layout.storages(image)), expected, data)
+        if large or _size(expected) > _LARGE_BYTES:
+            torch.cuda.empty_cache()
         return InputSet(shape, layout, image, expected, bound, output_room(expected))
+
+    def _pack(self, inputs: Any) -> tuple[Layout, torch.Tensor]:
+        layout, contents = describe(inputs, self._device)
+        image = torch.full((layout.size,), GUARD_FILL, dtype=torch.uint8, device=self._device)
+        for number, (region, content) in enumerate(zip(layout.regions, contents, strict=True)):
+            if region.role == "constant":
+                # Like a model's weights, a constant stays the same for every shape in which it has the same form.
+                form = (number, region.size, *(view for view in layout.views if view.region == number))
+                if (kept := self._constants.setdefault(form, content)).data_ptr() != content.data_ptr():
+                    content.copy_(kept)
+            image[region.bytes] = content
+        return layout, image
+
+    def _expected(self, shape: Shape, inputs: Any) -> Any:
+        """A check that does not read it gets one sample for each shape, which only tells the output's size."""
+        if self.problem.needs_expected:
+            return self.problem.reference(inputs)
+        if (label := shape_label(shape)) not in self._samples:
+            self._samples[label] = mapped(_hollow, self.problem.reference(inputs))
+        return self._samples[label]
+
+
+def _protected(layout: Layout, image: torch.Tensor) -> list[torch.UntypedStorage]:
+    """The image's regions, with copies of those that the reference may overwrite."""
+    pairs = zip(layout.regions, layout.storages(image), strict=True)
+    return [storage.clone() if region.role == "writable" else storage for region, storage in pairs]
+
+
+def _has_state(inputs: Any) -> bool:
+    return not all(isinstance(leaf, torch.Tensor | int | float | str | None) for leaf in leaves(inputs))
+
+
+def _hollow(leaf: Any) -> Any:
+    return leaf.to("meta") if isinstance(leaf, torch.Tensor) else leaf
+
+
+def _size(output: Any) -> int:
+    return sum(tensor.nbytes for tensor in tensors(output) if not tensor.is_meta)

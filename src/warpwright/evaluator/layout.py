@@ -13,6 +13,7 @@ from warpwright.problems.base import Role, role
 
 ALIGNMENT = 512
 GUARD_BYTES = 4096
+_MAX_PADDING_BYTES = 256 << 20
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,8 @@ class Layout:
     regions: tuple[Region, ...]  # one for each storage, with a guard zone on either side
     views: tuple[View, ...]
     size: int
+    # Differs between input sets whose Python objects a call changes, so that a runner builds them again.
+    turn: int = 0
 
     def over(self, storages: list[torch.UntypedStorage]) -> Any:
         """The inputs, as views of one storage for each region."""
@@ -80,20 +83,26 @@ def _storage(part: torch.Tensor) -> torch.UntypedStorage:
     return storage
 
 
+def _identity(tensor: torch.Tensor) -> int:
+    """Equal for tensors that share a storage. Those on the meta device have no address."""
+    storage = tensor.untyped_storage()
+    return storage.data_ptr() or int(storage._cdata)
+
+
 def describe(inputs: Any, device: str) -> tuple[Layout, list[torch.Tensor]]:
     """The layout of `inputs`, and the bytes of each of its regions. Tensors on other devices travel in the pickle."""
     tensors: dict[int, tuple[int, torch.Tensor]] = {}
 
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         def persistent_id(self, value: Any) -> int | None:
-            if isinstance(value, torch.Tensor) and value.device.type == device:
+            if isinstance(value, torch.Tensor) and value.device.type in (device, "meta"):
                 return tensors.setdefault(id(value), (len(tensors), value))[0]
             return None
 
     Pickler(skeleton := io.BytesIO()).dump(inputs)
     sharing: dict[int, list[torch.Tensor]] = {}
     for _, tensor in tensors.values():
-        sharing.setdefault(tensor.untyped_storage().data_ptr(), []).append(tensor)
+        sharing.setdefault(_identity(tensor), []).append(tensor)
     regions, contents, end = [], [], 0
     for group in sharing.values():
         roles = {role(tensor) for tensor in group}
@@ -104,7 +113,7 @@ def describe(inputs: Any, device: str) -> tuple[Layout, list[torch.Tensor]]:
     index = {pointer: number for number, pointer in enumerate(sharing)}
     views = tuple(
         View(
-            index[t.untyped_storage().data_ptr()],
+            index[_identity(t)],
             t.dtype,
             int(t.storage_offset()),
             tuple(t.shape),
@@ -128,7 +137,7 @@ def output_room(expected: Any) -> int:
 
 
 def _room(tensor: torch.Tensor) -> int:
-    return aligned(2 * tensor.numel() * tensor.element_size() + 65536)
+    return aligned(tensor.nbytes + min(tensor.nbytes, _MAX_PADDING_BYTES) + 65536)
 
 
 def flatten(output: Any, device: str, parts: list[torch.Tensor]) -> Any:

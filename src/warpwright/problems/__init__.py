@@ -31,7 +31,7 @@ def resolve(problem: str) -> str:
             return str(Path(problem).resolve(strict=True))
     except (OSError, ValueError, RuntimeError):
         pass
-    if "/" in problem or problem.endswith(".py"):
+    if "/" in problem or problem.endswith((".py", ".json", ".jsonl", ".yml")):
         raise UsageError(f"there is no problem file at {problem!r}")
     word = problem.lower().replace("_", "-")
     near = [name for name in BUILT_IN if word and word in name] or difflib.get_close_matches(word, BUILT_IN)
@@ -43,9 +43,9 @@ def load(problem: str) -> "Problem":
     """The problem with this name or path. A problem file is executed."""
     problem = resolve(problem)
     if problem not in BUILT_IN:
-        from warpwright.problems.python_file import PythonFile
+        from warpwright.problems.paths import load_path
 
-        return PythonFile(Path(problem))
+        return load_path(Path(problem))
     module, name, _ = _TABLE[problem]
     built_in: Problem = getattr(importlib.import_module(f"{__name__}.{module}"), name)()
     return built_in

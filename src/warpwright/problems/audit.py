@@ -1,14 +1,14 @@
 """Check a problem before anything is ranked on it: its reference must pass, and trivial outputs must fail."""
 
+import contextlib
 import functools
-import math
 from collections.abc import Iterator
 from typing import Any
 
 import torch
 
 from warpwright.errors import UsageError
-from warpwright.problems.base import Problem, role
+from warpwright.problems.base import Problem, role, volume
 from warpwright.problems.compare import Tolerance, chunks, mismatch, plain, widened
 from warpwright.problems.hardened import Strict, Wide
 from warpwright.problems.nested import leaves, mapped, tensors
@@ -90,8 +90,18 @@ class _Case:
         return self.problem.check(self.inputs, output, self.expected, self.bound)
 
     def require_reference_passes(self) -> None:
-        if message := self._check(self.problem.reference(self._generate(self.seed))):
-            raise self._refusal(f"a second run of the reference fails the check: {message.splitlines()[0]}")
+        inputs = self._generate(self.seed)
+        torch.manual_seed(self.seed + 1)  # a kernel cannot repeat the reference's own random draws
+        if message := self._check(self.problem.reference(inputs)):
+            drew = self._draws_at_random()
+            reason = "the reference draws random numbers, as dropout does, so " if drew else ""
+            raise self._refusal(f"{reason}a second run of the reference fails the check: {message.splitlines()[0]}")
+
+    def _draws_at_random(self) -> bool:
+        state = torch.cuda.get_rng_state if self.device == "cuda" else torch.get_rng_state
+        after = state()
+        torch.manual_seed(self.seed + 1)
+        return not torch.equal(after, state())
 
     def non_finite(self) -> int:
         parts = (part for tensor in tensors(self.expected) for (part,) in chunks(plain(tensor)))
@@ -117,25 +127,39 @@ class _Case:
         return [name for name, outputs in trivial.items() if any(not self._check(output) for output in outputs())]
 
 
+@contextlib.contextmanager
+def _within_memory(problem: Problem, shape: Shape) -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError:
+        free, total = torch.cuda.mem_get_info()
+        ours = (free + torch.cuda.memory_reserved()) >> 30
+        raise UsageError(
+            f"problem {problem.name} is refused: at {shape_label(shape)}, its inputs and reference need more memory "
+            f"than the {ours} GiB that are free of this GPU's {total >> 30}"
+        ) from None
+
+
 def holes(problem: Problem, shape: Shape, device: str) -> list[str]:
     """The trivial outputs that pass at one shape. Raises UsageError if the reference itself is at fault."""
     found: list[str] = []
     for seed in _SEEDS:
-        case = _Case(problem, shape, seed, device)
-        if not found:
-            case.require_reference_passes()
-        found = [name for name in case.passing() if name in found or not found]
+        with _within_memory(problem, shape):
+            case = _Case(problem, shape, seed, device)
+            if not found:
+                case.require_reference_passes()
+            found = [name for name in case.passing() if name in found or not found]
+        del case  # two of them may not fit on the device
         if not found:
             break
     return found
 
 
 def _extremes(problem: Problem, device: str) -> list[Shape]:
-    def size(shape: Shape) -> int:
-        cost = problem.cost(shape)
-        return cost.bytes if cost else math.prod(max(value, 1) for value in shape.values() if isinstance(value, int))
-
-    ordered = sorted(problem.benchmarks(device), key=size)
+    shapes = problem.benchmarks(device)
+    costs = [cost.bytes for shape in shapes if (cost := problem.cost(shape))]
+    sizes = costs if len(costs) == len(shapes) else list(map(volume, shapes))
+    ordered = sorted(shapes, key=lambda shape: sizes[shapes.index(shape)])
     return ordered if len(ordered) < 3 else [ordered[0], ordered[-1]]
 
 
@@ -180,6 +204,7 @@ def audit(problem: Problem, device: str, data: str | None) -> tuple[Problem, str
     """The problem to use, hardened if need be, and the kind of data to time: `data`, or by default its first."""
     with torch.no_grad():
         problem = _hardened(problem, device)
+    torch.cuda.empty_cache()  # runners need what the audit took
     if data is not None and data not in problem.data_kinds:
         raise UsageError(f"problem {problem.name} has no {data!r} data, only {' and '.join(problem.data_kinds)}")
     return problem, data or problem.data_kinds[0]

@@ -1,5 +1,6 @@
 """What is to be computed: the interface that the evaluator sees."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -33,6 +34,11 @@ def role(tensor: torch.Tensor) -> Role:
     return getattr(tensor, "_warpwright_role", default)
 
 
+def volume(shape: Shape) -> int:
+    """A guess at a shape's size, for when nothing better is known."""
+    return math.prod(max(value, 1) for value in shape.values() if isinstance(value, int))
+
+
 @dataclass(frozen=True)
 class Cost:
     """The least work that one call must do. The floor is measured from it."""
@@ -40,6 +46,7 @@ class Cost:
     bytes: int
     flops: int = 0  # those that matrix units could do
     matrix_dtype: torch.dtype = torch.bfloat16  # the type whose matrix rate bounds `flops`
+    binding: bool = True  # false for a count of what the reference does, which an honest kernel may undercut
 
 
 class Problem(ABC):
@@ -55,6 +62,7 @@ class Problem(ABC):
     # Files put beside every candidate, which its own files override: the modules that a venue's solutions import.
     support_files: Mapping[str, str] = MappingProxyType({})
     counts_launch = False  # whether the venue's score includes the host's time to launch
+    needs_expected = True  # false if `check` tests properties of the output, so that the reference need not run for it
 
     @abstractmethod
     def tests(self, device: str) -> list[Shape]:
@@ -67,6 +75,10 @@ class Problem(ABC):
     @abstractmethod
     def generate(self, shape: Shape, seed: int, device: str, data: str) -> Any:
         """One input set: any nesting of tensors, scalars, dicts, dataclasses and modules."""
+
+    def sketch(self, shape: Shape, data: str) -> Any:
+        """Inputs whose contents do not matter, on the CPU or the meta device: enough to compile for a GPU."""
+        return self.generate(shape, 0, "cpu", data)
 
     @abstractmethod
     def reference(self, inputs: Any) -> Any:

@@ -12,10 +12,25 @@ N, K = 2048, 4096
 _M = (1, 2, 4, 5, 6, 8, 15, 16, 17, 25, 32, 34, 63, 64, 93, 128, 172, 289, 492, 952, 969)
 _LONG_M = (8828, 11006, 11938, 12251, 12853, 14915, 15813, 16294)
 
+# What a solution must be written against: the venue's names, axes and argument order.
+_DEFINITION = {
+    "name": "gemm_n2048_k4096",
+    "op_type": "gemm",
+    "axes": {"M": {"type": "var"}, "N": {"type": "const", "value": N}, "K": {"type": "const", "value": K}},
+    "inputs": {"A": {"shape": ["M", "K"], "dtype": "float16"}, "B": {"shape": ["N", "K"], "dtype": "float16"}},
+    "outputs": {"C": {"shape": ["M", "N"], "dtype": "float16"}},
+    "reference": "import torch\n\n\ndef run(A, B):\n    return A @ B.T\n",
+}
+_WORKLOADS = [
+    {"uuid": f"m{m}", "axes": {"M": m}, "inputs": {name: {"type": "random"} for name in "AB"}} for m in _M + _LONG_M
+]
+
 
 class Gemm(BuiltIn):
     name = "gemm-n2048-k4096"
-    venue = Venue(name="flashinfer", leaderboard="gemm_n2048_k4096")
+    venue = Venue(
+        name="flashinfer", leaderboard="gemm_n2048_k4096", details={"definition": _DEFINITION, "workloads": _WORKLOADS}
+    )
     tolerance = Tolerance(rtol=1e-2, atol=1e-2, rule="either")
     baseline_name = "torch.matmul"
     gpu_tests = ()

@@ -23,6 +23,10 @@ class _Wrapper(Problem):
         self.tolerance = inner.tolerance
         self.data_kinds = inner.data_kinds
         self.baseline_name = inner.baseline_name
+        self.support_files = inner.support_files
+        self.counts_launch = inner.counts_launch
+        # It is pickled for a runner, which must not get the whole problem with it.
+        self.baseline = inner.baseline  # type: ignore[method-assign]
 
     def tests(self, device: str) -> list[Shape]:
         return self.inner.tests(device)
@@ -33,11 +37,11 @@ class _Wrapper(Problem):
     def generate(self, shape: Shape, seed: int, device: str, data: str) -> Any:
         return self.inner.generate(shape, seed, device, data)
 
+    def sketch(self, shape: Shape, data: str) -> Any:
+        return self.inner.sketch(shape, self.inner.data_kinds[0] if data == WIDE else data)
+
     def reference(self, inputs: Any) -> Any:
         return self.inner.reference(inputs)
-
-    def baseline(self, inputs: Any) -> Any:
-        return self.inner.baseline(inputs)
 
     def cost(self, shape: Shape) -> Cost | None:
         return self.inner.cost(shape)

@@ -1,13 +1,8 @@
 """A problem from one short Python file of the user's."""
 
-import contextlib
 import inspect
 import math
-import re
-import sys
-import traceback
-import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -15,66 +10,27 @@ import torch
 
 from warpwright.errors import UsageError
 from warpwright.problems.base import Problem
+from warpwright.problems.code import Modules, Script, blamed
 from warpwright.problems.compare import Tolerance
-from warpwright.records import Shape, digest, shape_label
-
-MAX_BYTES = 1 << 20
-
-
-def _read(path: Path) -> str:
-    if path.suffix != ".py" or not path.is_file():
-        raise UsageError(f"{path}: a problem is a built-in name or a .py file")
-    try:
-        if path.stat().st_size > MAX_BYTES:
-            raise UsageError(f"{path}: a problem file may be at most 1 MiB")
-        return path.read_text(encoding="utf-8-sig").rstrip() + "\n"
-    except (OSError, UnicodeDecodeError) as error:
-        raise UsageError(f"{path}: cannot be read as UTF-8 text: {error}") from error
+from warpwright.problems.text import fenced
+from warpwright.records import Ranking, Shape, digest, shape_label
 
 
 class PythonFile(Problem):
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        text = _read(path)
+    def __init__(self, path: Path, text: str) -> None:
+        self.path, self._script = path, Script(str(path), text)
         self.name = path.stem
         self.version = digest(text)[:12]
-        self._names = self._execute(text)
+        self._names = vars(Modules({"problem": self._script})["problem"])
         self._benchmarks = self._shapes("SHAPES", required=True)
         self._tests = self._shapes("TESTS", required=False)
+        self.ranking = self._ranking()
         self.tolerance = Tolerance(self._number("RTOL", Tolerance.rtol), self._number("ATOL", Tolerance.atol))
         for shape in self._benchmarks + self._tests:
             self._inputs = self._function("inputs", "device", **shape)
         self._reference = self._function("reference", "data")
         self._check = self._function("check", "data", "output", "expected") if "check" in self._names else None
         self.description = self._describe(text)
-
-    @contextlib.contextmanager
-    def _blamed(self, what: str) -> Iterator[None]:
-        """Turn an exception in the user's code into one line that points into their file."""
-        try:
-            yield
-        except torch.OutOfMemoryError:
-            raise
-        except (Exception, SystemExit) as error:
-            frames = traceback.extract_tb(error.__traceback__)
-            lines = [frame.lineno for frame in frames if frame.filename == str(self.path)]
-            line = lines[-1] if lines else getattr(error, "lineno", None)
-            cause = str(error.msg if isinstance(error, SyntaxError) else error).strip().partition("\n")[0]
-            where = f"{self.path}:{line}" if line else self.path
-            raise UsageError(f"{where}: {what} raised {type(error).__name__}: {cause}") from error
-
-    def _execute(self, text: str) -> dict[str, Any]:
-        # Dataclasses look their module up while they are defined. Afterwards it must not be importable, so that
-        # cloudpickle sends its classes by value to a process that cannot read the file.
-        module = types.ModuleType(f"warpwright_problem_{self.version}")
-        module.__file__ = str(self.path)
-        sys.modules[module.__name__] = module
-        try:
-            with self._blamed("loading it"):
-                exec(compile(text, str(self.path), "exec"), vars(module))
-        finally:
-            del sys.modules[module.__name__]
-        return vars(module)
 
     def _shapes(self, field: str, required: bool) -> list[Shape]:
         shapes = self._names.get(field, [])
@@ -88,6 +44,15 @@ class PythonFile(Problem):
             if shape in shapes[:number]:
                 raise UsageError(f"{self.path}: {field}[{number}] repeats an earlier shape")
         return list(shapes)
+
+    def _ranking(self) -> Ranking:
+        weights = self._names.get("SHAPE_WEIGHTS")
+        if weights is None:
+            return "geom"
+        fits = isinstance(weights, list | tuple) and len(weights) == len(self._benchmarks)
+        if not fits or not all(type(weight) in (int, float) and 0 < weight < 1e100 for weight in weights):
+            raise UsageError(f"{self.path}: SHAPE_WEIGHTS must be a list with one number above 0 for each of SHAPES")
+        return tuple(map(float, weights))
 
     def _number(self, field: str, default: float) -> float:
         value = self._names.get(field, default)
@@ -109,7 +74,6 @@ class PythonFile(Problem):
         return function
 
     def _describe(self, text: str) -> str:
-        fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
         rule = (
             "The output must have the reference's structure, shapes and dtypes, and every element must be within "
             f"{self.tolerance.atol:g} + {self.tolerance.rtol:g}·|expected|."
@@ -118,7 +82,7 @@ class PythonFile(Problem):
             inspect.cleandoc(str(self._names["__doc__"] or "")),
             "`custom_kernel(data)` gets what `inputs` returns, and must return what `reference(data)` does.",
             "The file's `check` decides whether the output is right." if self._check else rule,
-            f"{fence}python\n{text}{fence}",
+            fenced(text),
         ]
         return "\n\n".join(filter(None, parts))
 
@@ -130,11 +94,11 @@ class PythonFile(Problem):
 
     def generate(self, shape: Shape, seed: int, device: str, data: str) -> Any:
         torch.manual_seed(seed)
-        with self._blamed(f"inputs({shape_label(shape)})"):
+        with blamed(f"inputs({shape_label(shape)})", self._script):
             return self._inputs(device, **shape)
 
     def reference(self, inputs: Any) -> Any:
-        with self._blamed("reference"), torch.no_grad():
+        with blamed("reference", self._script), torch.no_grad():
             output = self._reference(inputs)
         if output is None:
             raise UsageError(f"{self.path}: reference returned None; it must return the output")
