@@ -5,18 +5,22 @@ Each takes `db`, the store's path, which defaults to `WARPWRIGHT_DB` and then to
 """
 
 from warpwright.api.catalogue import problem, problems
+from warpwright.api.checkup import doctor
 from warpwright.api.evaluating import evaluate
 from warpwright.api.exporting import export
 from warpwright.api.reading import best, candidates, diff, lineage, runs, show
 from warpwright.api.searching import ask, search, tell
 from warpwright.api.targets import Where
+from warpwright.api.workbench import Workbench
 
 __all__ = [
     "Where",
+    "Workbench",
     "ask",
     "best",
     "candidates",
     "diff",
+    "doctor",
     "evaluate",
     "export",
     "lineage",
