@@ -34,25 +34,17 @@ def test_a_folder_keeps_its_layout_without_hidden_files_and_caches(tmp_path):
     )
 
 
-@pytest.mark.parametrize("line", ["from task import input_t, output_t", "import task", "import os, task"])
-def test_a_task_module_is_added_only_when_it_is_missing(tmp_path, line):
-    added = read_source(write(tmp_path, {"kernel.py": f"{line}\n"})).files["task.py"]
-    names = {}
-    exec(added, names)
-    assert {"input_t", "output_t"} <= set(names)
-    assert read_source(write(tmp_path, {"task.py": "mine"})).files["task.py"] == "mine"
-
-
-def test_other_imports_bring_no_task_module(tmp_path):
-    text = "import tasks\nfrom queue import task\n# from the task\n"
-    assert list(read_source(write(tmp_path, {"kernel.py": text})).files) == ["kernel.py"]
+def test_a_folders_entry_is_the_file_that_defines_the_kernel(tmp_path):
+    files = {"a.py": "", "b.py": KERNEL, "setup.py": ""}
+    assert read_source(write(tmp_path, files)).files == {"a.py": "", "kernel.py": KERNEL, "setup.py": ""}
 
 
 @pytest.mark.parametrize(
     ("files", "name", "message"),
     [
         ({}, "gone.py", "no file or folder"),
-        ({"main.cpp": "int main;"}, "main.cpp", "not a .py file"),
+        ({"main.rs": ""}, "main.rs", "not a .py file"),
+        ({"main.cpp": "int main;"}, "main.cpp", "has no binding"),
         ({"k.py": KERNEL.encode("utf-16")}, "k.py", "not UTF-8"),
         ({"k.py": "#" * (MAX_BYTES + 1)}, "k.py", "too large"),
         ({"a.py": "", "b.py": ""}, ".", "no entry"),

@@ -7,11 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from warpwright.candidates.bundle import literal
-from warpwright.candidates.files import source_of
 from warpwright.candidates.gpumode import render
 from warpwright.candidates.shipped_kernels import shipped
 from warpwright.errors import UsageError
-from warpwright.records import Venue
+from warpwright.records import Source, Venue
 
 VENUE = Venue(name="gpumode", leaderboard="nvfp4_gemv", gpu="NVIDIA")
 HEADER = "#!POPCORN leaderboard nvfp4_gemv\n#!POPCORN gpu NVIDIA\n\n"
@@ -38,7 +37,7 @@ OTHERS = {
 
 
 def test_an_export_runs_without_warpwright_from_real_files(tmp_path):
-    text = render(source_of({"kernel.py": ENTRY} | OTHERS), VENUE)
+    text = render(Source(files={"kernel.py": ENTRY} | OTHERS), VENUE)
     (tmp_path / "submission.py").write_text(text)
     script = """import sys; sys.modules["warpwright"] = None
 import submission, torch
@@ -53,8 +52,8 @@ print(ascii(submission.custom_kernel(torch.tensor([1.0, 2.0]))))"""
 
 def test_a_lone_file_is_exported_as_it_is_under_our_directives_alone():
     kernel = "from task import input_t\n\ndef custom_kernel(data: input_t): ...\n"
-    assert render(source_of({"kernel.py": "#!POPCORN leaderboard old\n" + kernel}), VENUE) == HEADER + kernel
-    assert render(source_of({"kernel.py": kernel}), None) == kernel
+    assert render(Source(files={"kernel.py": "#!POPCORN leaderboard old\n" + kernel}), VENUE) == HEADER + kernel
+    assert render(Source(files={"kernel.py": kernel}), None) == kernel
 
 
 @pytest.mark.parametrize(
@@ -69,12 +68,12 @@ def test_a_lone_file_is_exported_as_it_is_under_our_directives_alone():
 )
 def test_what_the_venue_would_refuse_is_refused(files, message):
     with pytest.raises(UsageError, match=message):
-        render(source_of(files), VENUE)
+        render(Source(files=files), VENUE)
 
 
 def test_a_leaderboards_name_cannot_add_code():
     with pytest.raises(UsageError, match="cannot be the name"):
-        render(source_of({"kernel.py": ""}), Venue(name="gpumode", leaderboard="a\nimport os"))
+        render(Source(files={"kernel.py": ""}), Venue(name="gpumode", leaderboard="a\nimport os"))
 
 
 @pytest.mark.parametrize("problem", ["nvfp4-gemv", "mxfp4-mm"])

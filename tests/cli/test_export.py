@@ -1,4 +1,9 @@
+import os
+import subprocess
+import sys
 from pathlib import Path
+
+import pytest
 
 
 def test_a_result_exports_after_its_problem_is_gone_and_says_what_was_not_checked(cli, history):
@@ -37,3 +42,44 @@ def test_bad_exports_write_nothing(cli, history, folder):
     assert cli("export", "toy", "-o", "warpwright.db", "--force").refused(2, "ends in .py")
     assert cli("export", "toy", "-o", "warpwright.db/x.py").refused(2, "cannot write")
     assert [path.name for path in folder.iterdir()] == ["warpwright.db"]
+
+
+@pytest.mark.parametrize(
+    ("format", "name", "command", "note"),
+    [
+        ("flashinfer", "solution.json", "flashinfer-bench run --local", "has no FlashInfer-Bench definition"),
+        ("sol", "solution.json", "sol-execbench PROBLEM_FOLDER --solution", "has not run on the venue's GPU (B200)"),
+        ("kernelbench", "model_new.py", "scripts/run_and_check.py", "has no KernelBench file"),
+    ],
+)
+def test_every_venues_format_is_written_from_the_store_alone(cli, history, format, name, command, note):
+    done = cli("export", "toy", "--format", format, "--id", history.lucky, "--json").json
+    assert done["path"] == name and "return 4  # stream" in Path(name).read_text()
+    assert command in done["command"]
+    assert "no longer at" in done["notes"][0] and note in " ".join(done["notes"])
+
+
+def test_a_module_needs_a_kernel_that_has_run(cli, history):
+    assert cli("export", "toy", "--format", "module", "--id", history.compiled).refused(1, "needs one that is ok")
+
+
+def test_a_module_is_evaluated_as_written_and_outlives_its_problem_and_warpwright(cli):
+    Path("twice it.py").write_text(
+        "import torch\nSHAPES = [{'n': 64}]\n"
+        "def inputs(device, n):\n    return torch.randn(n, device=device)\n"
+        "def reference(data):\n    return data * 2\n"
+    )
+    Path("mine.py").write_text("def run(x):\n    return x + x\n")
+    assert cli("eval", "twice it.py", "mine.py", "--target", "cpu").code == 0
+    checked = cli("export", "twice it.py", "--format", "module", "-o", "checked.py", "--json").json
+    assert (checked["verdict"]["status"], checked["notes"]) == ("ok", [])
+    assert checked["command"] == "from checked import twice_it"
+    Path("twice it.py").unlink()
+    assert "no longer at" in cli("export", "twice it.py", "--format", "module").out
+    assert Path("kernel_op.py").read_text() == Path("checked.py").read_text()
+    script = """import sys; sys.modules["warpwright"] = None
+import torch, checked, kernel_op
+print([(kernel_op.uses_kernel(torch.ones(n)), checked.twice_it(torch.ones(n)).sum().item()) for n in (64, 5)])"""
+    environment = os.environ | {"XDG_CACHE_HOME": str(Path.cwd())}
+    printed = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)
+    assert printed == "[(True, 128.0), (False, 10.0)]\n"

@@ -1,4 +1,4 @@
-"""Reading a candidate from a file or a folder."""
+"""Reading a candidate from a file or a folder, in any venue's format."""
 
 import os
 import re
@@ -6,6 +6,9 @@ from collections.abc import Iterator, Mapping
 from itertools import islice
 from pathlib import Path
 
+from warpwright import problems
+from warpwright.candidates.adapters import MODEL_ADAPTER, MODEL_FILE, adapt
+from warpwright.candidates.solution import COMPILED, Solution, from_binding, from_json, from_python
 from warpwright.errors import UsageError
 from warpwright.records import ENTRY, Source
 
@@ -20,6 +23,12 @@ from typing import Any
 
 input_t = output_t = TestSpec = Any
 '''
+_NO_ENTRIES = (TASK_NAME, "setup.py")
+_DEFINITIONS = (
+    r"(?m)^(?:[ \t]*(?:def custom_kernel\b|custom_kernel *=)|from .*\bcustom_kernel\b)",
+    r"(?m)^[ \t]*(?:class ModelNew\b|ModelNew *=)",
+    r"(?m)^def run\b",
+)
 
 
 def imports(files: Mapping[str, str], module: str) -> bool:
@@ -28,29 +37,77 @@ def imports(files: Mapping[str, str], module: str) -> bool:
     return any(statement.search(text) for name, text in files.items() if name.endswith(".py"))
 
 
-def source_of(files: Mapping[str, str]) -> Source:
-    """The files as a source, with a `task.py` if they import one and bring none."""
-    task = {TASK_NAME: TASK_TEXT} if imports(files, "task") else {}
-    return Source(files=dict(sorted((task | dict(files)).items())))
+def read_source(path: Path | str, problem: str | None = None) -> Source:
+    """A solution in any venue's format, as a candidate. `problem` is loaded only if it must declare the outputs."""
+    found = read(path)
+    if isinstance(found, Source):
+        return found
+    return adapt(found, problems.load(problem).venue if problem and found.spec.destinations else None)
 
 
-def read_source(path: Path | str) -> Source:
-    """A Python file under any name, or a folder of text files."""
+def read(path: Path | str) -> Source | Solution:
+    """A Python, JSON, C++ or CUDA file, or a folder. A `Solution` has yet to be adapted to its problem."""
     path = Path(path)
     try:
-        if path.is_dir():
-            paths = _name_entry(path, {file.relative_to(path).as_posix(): file for file in _listing(path)})
-        elif not path.exists():
+        if not path.exists():
             raise UsageError(f"there is no file or folder at {path}")
-        elif path.suffix.lower() != ".py":
-            raise UsageError(f"{path} is not a .py file: give one that defines custom_kernel, or a folder with one")
-        else:
-            paths = {ENTRY: path}
-        if sum(file.stat().st_size for file in paths.values()) > MAX_BYTES:
-            raise UsageError(f"{path} is too large: a candidate may have {MAX_BYTES:,} bytes")
-        return source_of({name: _text(file) for name, file in paths.items()})
+        if path.is_dir():
+            return _folder(path)
+        if path.suffix.lower() == ".json":
+            return _document(path)
+        if path.suffix.lower() == ".py":
+            return _python(path, "main.py", _texts(path, {"main.py": path}))
+        if path.suffix not in COMPILED:
+            raise UsageError(f"{path} is not a .py file, a solution JSON, a C++ or CUDA file, or a folder")
+        return from_binding(path, _texts(path, {path.name: path}))
     except OSError as error:
         raise UsageError(f"cannot read {error.filename}: {error.strerror}") from error
+
+
+def _folder(folder: Path) -> Source | Solution:
+    entry = next((name for name in (ENTRY, "submission.py") if (folder / name).is_file()), None)
+    document = folder / "solution.json"
+    if document.exists() and not (entry and "custom_kernel" in _texts(folder, {entry: folder / entry})[entry]):
+        return _document(document)
+    files = _texts(folder, {file.relative_to(folder).as_posix(): file for file in _listing(folder)})
+    scripts = [name for name in files if name.endswith(".py") and "/" not in name and name not in _NO_ENTRIES]
+    if not scripts and any(name.endswith(COMPILED) for name in files):
+        return from_binding(folder, files)
+    ranked = [[name for name in scripts if re.search(pattern, files[name])] for pattern in _DEFINITIONS]
+    entries = next(filter(None, ranked), scripts)
+    entry = next((name for name in (ENTRY, "submission.py", "main.py") if name in entries), None)
+    if entry is None and len(entries) != 1:
+        raise UsageError(f"{folder} has no entry: name the file that defines custom_kernel {ENTRY}")
+    return _python(folder, entry or entries[0], files)
+
+
+def _python(path: Path, entry: str, files: dict[str, str]) -> Source | Solution:
+    """What the entry defines tells the venue. With none of the three, the evaluator asks for `custom_kernel`."""
+    kernel, model, _ = (re.search(pattern, files[entry]) for pattern in _DEFINITIONS)
+    if not (kernel or model) and (solution := from_python(entry, files)):
+        return solution
+    name, adapter = (MODEL_FILE, {ENTRY: MODEL_ADAPTER}) if model and not kernel else (ENTRY, {})
+    text = files.pop(entry)
+    if clash := {name, ENTRY} & set(files):
+        raise UsageError(f"{path} has its entry in {entry}, so it cannot also have a {min(clash)}: rename that file")
+    return Source(files=dict(sorted((files | adapter | {name: text}).items())))
+
+
+def _document(path: Path) -> Solution:
+    def beside(name: str) -> str:
+        return _texts(path, {name: path.parent / name})[name]
+
+    # Escapes make the document larger than its sources.
+    solution = from_json(path, _texts(path, {"": path}, 3 * MAX_BYTES)[""], beside)
+    if len(solution.files) > MAX_FILES or sum(len(text.encode()) for text in solution.files.values()) > MAX_BYTES:
+        raise UsageError(f"{path} is too large: a candidate may have {MAX_BYTES:,} bytes in {MAX_FILES} files")
+    return solution
+
+
+def _texts(path: Path, paths: Mapping[str, Path], limit: int = MAX_BYTES) -> dict[str, str]:
+    if sum(file.stat().st_size for file in paths.values() if file.exists()) > limit:
+        raise UsageError(f"{path} is too large: a candidate may have {MAX_BYTES:,} bytes")
+    return {name: _text(file) for name, file in paths.items()}
 
 
 def _text(path: Path) -> str:
@@ -73,11 +130,3 @@ def _walk(folder: Path) -> Iterator[Path]:
     for parent, folders, names in os.walk(folder):
         folders[:] = [name for name in folders if not name.startswith(".") and name != "__pycache__"]
         yield from (Path(parent, name) for name in names if not name.startswith("."))
-
-
-def _name_entry(folder: Path, paths: dict[str, Path]) -> dict[str, Path]:
-    scripts = [name for name in paths if name.endswith(".py") and "/" not in name and name != TASK_NAME]
-    entries = [name for name in (ENTRY, "submission.py") if name in scripts][:1] or scripts
-    if len(entries) != 1:
-        raise UsageError(f"{folder} has no entry: name the file that defines custom_kernel {ENTRY}")
-    return {ENTRY if name == entries[0] else name: path for name, path in paths.items()}

@@ -1,27 +1,42 @@
-"""The export formats. Each gives one file that `read_source` can read back, so that it can be evaluated as written."""
+"""The export formats. Each gives one file."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 
-from warpwright.candidates import gpumode
+from warpwright.candidates import gpumode, kernelbench, module, solution_json
+from warpwright.candidates.order import Draft, Order
 from warpwright.errors import UsageError
-from warpwright.records import Source, Venue
 
 
 @dataclass(frozen=True)
 class Format:
     title: str
     file_name: str  # used when the output is a folder; its suffix is required
-    render: Callable[[Source, Venue | None], str]  # raises UsageError if the venue would refuse the kernel
-    submit_command: Callable[[Path, Venue | None], str]
-    card: Callable[[str], str]  # from the venue's name for a GPU to its maker's
+    # Told whether the draft will be evaluated. Raises UsageError if the venue would refuse the kernel.
+    render: Callable[[Order, bool], Draft]
+    naming: str = "definition: name the one that it matches with --leaderboard"  # for a problem from elsewhere
+    gpu: str | None = None  # the venue's only one, if it has such
 
 
-FORMATS = {"gpumode": Format("GPU MODE", "submission.py", gpumode.render, gpumode.submit_command, gpumode.card)}
+def _gpumode(order: Order, checked: bool) -> Draft:
+    return Draft(gpumode.render(order.source, order.venue), gpumode.submit_command(order.path, order.venue))
+
+
+FORMATS = {
+    "gpumode": Format("GPU MODE", "submission.py", _gpumode, "leaderboard: name one with --leaderboard and --gpu"),
+    "flashinfer": Format("FlashInfer-Bench", "solution.json", lambda order, _: solution_json.flashinfer(order)),
+    "sol": Format("SOL-ExecBench", "solution.json", lambda order, _: solution_json.sol(order), gpu="B200"),
+    "kernelbench": Format(
+        "KernelBench",
+        "model_new.py",
+        lambda order, _: kernelbench.render(order),
+        "file: give its script one whose Model takes the same arguments",
+    ),
+    "module": Format("a module", "kernel_op.py", module.render),
+}
 
 
 def named(name: str) -> Format:
     if name not in FORMATS:
-        raise UsageError(f"there is no export format {name!r}: choose {' or '.join(FORMATS)}")
+        raise UsageError(f"there is no export format {name!r}: choose {', '.join(FORMATS)}")
     return FORMATS[name]

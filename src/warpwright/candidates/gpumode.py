@@ -5,7 +5,7 @@ import re
 import shlex
 from pathlib import Path
 
-from warpwright.candidates.bundle import bundle, companions
+from warpwright.candidates.bundle import bundle, with_kit
 from warpwright.candidates.files import KIT, imports
 from warpwright.errors import UsageError
 from warpwright.records import ENTRY, Source, Venue
@@ -21,12 +21,12 @@ def render(source: Source, venue: Venue | None) -> str:
     _keep_rules(source)
     # The venue's client obeys the last directive anywhere in the file.
     source = Source(files={name: _DIRECTIVE.sub("", text) for name, text in source.files.items()})
-    others = companions(source)
+    others = with_kit(source)
     if KIT.name in others:
         others[KIT.name] = _on_default_queue(others[KIT.name])
     directives = {"leaderboard": venue.leaderboard, "gpu": venue.gpu} if venue else {}
     header = "".join(f"#!POPCORN {name} {_word(name, value)}\n" for name, value in directives.items() if value)
-    text = header + "\n" * bool(header) + bundle(source.files[ENTRY], others).lstrip("\n")
+    text = header + "\n" * bool(header) + bundle(others.pop(ENTRY), others).lstrip("\n")
     if _BANNED.search(text):
         raise UsageError('GPU MODE refuses any file with the word "stream", which a name in this export holds')
     if len(text.encode()) > MAX_BYTES:
@@ -34,15 +34,29 @@ def render(source: Source, venue: Venue | None) -> str:
     return text
 
 
-def submit_command(path: Path, venue: Venue | None) -> str:
+def submit_arguments(path: Path, venue: Venue | None, mode: str) -> list[str]:
     leaderboard, gpu = (venue.leaderboard, venue.gpu) if venue else (None, None)
-    flags = ["--leaderboard", leaderboard or "LEADERBOARD", "--gpu", gpu or "GPU", "--mode", "leaderboard"]
-    return shlex.join(["popcorn-cli", "submit", "--no-tui", *flags, str(path)])
+    flags = ["--leaderboard", leaderboard or "LEADERBOARD", "--gpu", gpu or "GPU", "--mode", mode]
+    return ["submit", "--no-tui", *flags, str(path)]
+
+
+def submit_command(path: Path, venue: Venue | None) -> str:
+    return shlex.join(["popcorn-cli", *submit_arguments(path, venue, "leaderboard")])
 
 
 def card(gpu: str) -> str:
     """The card behind one of the venue's names for a machine."""
     return _CARDS.get(gpu, gpu)
+
+
+def offered(venue: Venue, gpu: str) -> str:
+    """The leaderboard's name for that GPU: some call their B200 `NVIDIA`."""
+    names: list[str] = venue.details.get("gpus") or ([venue.gpu] if venue.gpu else [])
+    exact = [name for name in names if name.lower() == gpu.lower()]
+    fitting = exact or [name for name in names if card(name).lower() in (gpu.lower(), gpu.lower().rstrip("x"))]
+    if names and not fitting:
+        raise UsageError(f"the leaderboard {venue.leaderboard} has no {gpu}, only {', '.join(names)}")
+    return fitting[0] if fitting else gpu.upper()
 
 
 def _keep_rules(source: Source) -> None:
@@ -63,7 +77,8 @@ def _word(name: str, value: str) -> str:
 
 def _on_default_queue(kit: str) -> str:
     """The venue allows launches on the default queue alone, so the exported kit uses no other."""
-    [function] = [node for node in ast.parse(kit).body if isinstance(node, ast.FunctionDef) and node.name == "_queue"]
     lines = kit.split("\n")
-    lines[function.body[0].lineno - 1 : function.end_lineno] = ["    return 0  # the default queue"]
+    for node in ast.parse(kit).body:
+        if isinstance(node, ast.FunctionDef) and node.name == "_queue":
+            lines[node.body[0].lineno - 1 : node.end_lineno] = ["    return 0  # the default queue"]
     return "\n".join(lines)

@@ -5,17 +5,32 @@ from typing import Annotated
 
 import typer
 
-from warpwright.cli.options import TIMEOUT, Data, Db, Json, NoSandbox, Problem, StoredTarget, Target, Timeout, where
+from warpwright.cli.options import (
+    TIMEOUT,
+    Data,
+    Db,
+    Json,
+    NoSandbox,
+    Problem,
+    Ray,
+    StoredTarget,
+    Target,
+    Timeout,
+    where,
+)
 from warpwright.cli.output import report
+
+_FORMATS = "gpumode, flashinfer, sol, kernelbench, or module for a PyTorch operation."
 
 
 def evaluate(
     problem: Problem,
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="A .py file that defines custom_kernel, or a folder.")],
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A .py file, a solution JSON, or a folder.")],
     target: Target = None,
     data: Data = None,
     timeout: Timeout = TIMEOUT,
     no_sandbox: NoSandbox = False,
+    ray: Ray = None,
     again: Annotated[bool, typer.Option("--again", help="Evaluate it even if the store has its verdict.")] = False,
     parent: Annotated[str | None, typer.Option(metavar="ID", help="The candidate that it was made from.")] = None,
     idea: Annotated[str | None, typer.Option(metavar="TEXT", help="What it changes, in one line.")] = None,
@@ -27,7 +42,7 @@ def evaluate(
     from warpwright.cli import progress, render
     from warpwright.records import PASSING
 
-    place = where(target, data, timeout, no_sandbox)
+    place = where(target, data, timeout, no_sandbox, ray)
     with progress.Progress(f"Evaluating {file}"):
         result = api.evaluate(problem, file, place, again=again, parent=parent, idea=idea, db=db)
     report(result, json, render.detail)
@@ -37,7 +52,7 @@ def evaluate(
 def export(
     problem: Problem,
     id: Annotated[str | None, typer.Option("--id", metavar="ID", help="The candidate. Default: the best.")] = None,
-    format: Annotated[str, typer.Option("--format", metavar="NAME", help="The venue's format.")] = "gpumode",
+    format: Annotated[str, typer.Option("--format", metavar="NAME", help=_FORMATS)] = "gpumode",
     output: Annotated[Path, typer.Option("--output", "-o", metavar="PATH", help="A file or a folder.")] = Path(),
     force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
     leaderboard: Annotated[str | None, typer.Option(metavar="NAME", help="In place of the problem's own.")] = None,

@@ -1,0 +1,1 @@
+"""Code whose text goes into exports. It may import only the standard library, PyTorch and its neighbours."""
