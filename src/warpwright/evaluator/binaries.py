@@ -23,7 +23,7 @@ def serve(channel: Channel, hardware: Hardware) -> None:
         read, files = _read_nvidia, [*Path(".cache/extensions").rglob("*.cuda.o"), *Path().rglob("*.cubin")]
     else:
         read, files = _read_amd, [*Path().rglob("*.amdgcn"), *Path().glob("*-amdgcn-*.s")]
-    with ThreadPoolExecutor(4) as pool:
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:  # the disassembler takes 0.5 s to start
         found = [binary for binaries in pool.map(read, files[:_MAX_FILES]) for binary in binaries]
     channel.send({"binaries": list({repr(binary): binary.model_dump() for binary in found}.values())})
 
