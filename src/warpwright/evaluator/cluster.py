@@ -8,6 +8,7 @@ import threading
 import uuid
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from importlib.util import find_spec
 from typing import Any
@@ -105,6 +106,9 @@ class _Cluster:
 
 
 class _Bridge(Pipe):
+    def overhear(self, line: str) -> None:
+        """Ray tells of every node that is lost, and the pool does so in fewer words."""
+
     def explain(self, code: int | None, complaint: str) -> str:
         return f"the connection to the Ray cluster has ended ({complaint or f'exit code {code}'})"
 
@@ -126,7 +130,5 @@ class _Actor:
         return reply
 
     def close(self, seconds: float | None = None) -> None:
-        try:
+        with suppress(LostError):
             self._bridge.exchange("remove", {"name": self._name})
-        except LostError:
-            return

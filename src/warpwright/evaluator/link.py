@@ -120,8 +120,11 @@ class Pipe:
             for line in (line.decode(errors="replace").rstrip() for line in lines):
                 if line:
                     self._complaints.append(line[:500])
-                if self.answered or not self.remote:  # what comes earlier is told by `explain`, if it matters
-                    note(line)
+                self.overhear(line)
+
+    def overhear(self, line: str) -> None:
+        """A line of the command's standard error."""
+        note(line)
 
     def close(self, seconds: float | None = None) -> None:
         assert self.process.stdin

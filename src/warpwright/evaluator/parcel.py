@@ -1,6 +1,7 @@
 """What another machine needs in order to judge as this one would: the same code, and the problem's files."""
 
 import hashlib
+import os
 import zlib
 from base64 import b64decode, b64encode
 from functools import cache
@@ -10,7 +11,8 @@ from pathlib import Path
 from warpwright.errors import UsageError
 from warpwright.records import Record
 
-MAX_BYTES, MAX_FILES = 256 << 20, 10_000
+MAX_BYTES = 256 << 20
+_FOLDERS = {"FLASHINFER_TRACE_DIR"}
 
 
 @cache
@@ -31,27 +33,26 @@ class Parcel(Record):
     """A problem's files, compressed, by their absolute paths on the machine that sends them."""
 
     files: dict[str, str]
+    folders: dict[str, str]  # the environment's variables that say where some of them are
 
     def unpack(self, root: Path) -> None:
         for name, packed in self.files.items():
-            path = root / name.lstrip("/")
+            path = Path(f"{root}{name}")
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(zlib.decompress(b64decode(packed)))
+        os.environ.update({name: f"{root}{folder}" for name, folder in self.folders.items()})
 
 
 def pack(location: Path) -> Parcel:
+    from warpwright.problems.paths import files_read
+
+    paths = {Path(os.path.abspath(path)) for path in files_read(location)}
     try:
-        paths, size = [], 0
-        for path in _files(location):
-            paths.append(path)
-            size += path.stat().st_size
-            if size > MAX_BYTES or len(paths) > MAX_FILES:
-                limits = f"{MAX_BYTES >> 20} MiB in {MAX_FILES:,} files"
-                raise UsageError(f"{location}: a problem that is sent to another machine may have at most {limits}")
-        return Parcel(files={str(path): b64encode(zlib.compress(path.read_bytes(), 1)).decode() for path in paths})
+        if sum(path.stat().st_size for path in paths) > MAX_BYTES:
+            raise UsageError(
+                f"{location}: a problem for another machine may have at most {MAX_BYTES >> 20} MiB of files"
+            )
+        files = {str(path): b64encode(zlib.compress(path.read_bytes(), 1)).decode() for path in paths}
     except OSError as error:
         raise UsageError(f"cannot read {error.filename}: {error.strerror}") from None
-
-
-def _files(location: Path) -> list[Path]:
-    return [location]
+    return Parcel(files=files, folders={name: os.path.abspath(os.environ[name]) for name in _FOLDERS & set(os.environ)})

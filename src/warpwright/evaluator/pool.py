@@ -20,6 +20,7 @@ FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 0.5, 30.0
 LOOK_SECONDS = 5.0  # between looks for seats that have come or gone
 MOST_LOSSES = 5  # of judges, by one request
 _HOMES = 4096
+_SLOW_START_SECONDS = 60.0
 
 # A machine that shuts down ends its processes one by one, and the judge may outlive a runner.
 _KILLED = re.compile(r"the process died of signal (9|15) ")
@@ -75,6 +76,8 @@ class Pool:
             self._seat(seats(), {name: client for name, (_, client) in (running or {}).items()})
             threading.Thread(target=self._watch, daemon=True).start()
             with self._changed:
+                if not self._changed.wait_for(lambda: self._workers or self._errors, _SLOW_START_SECONDS):
+                    note("Still waiting for a device, which another job may hold.")
                 self._wait_for_a_worker()
         except BaseException as error:
             self.__exit__(type(error))

@@ -10,14 +10,13 @@ import threading
 from typing import Any
 
 import ray
-from ray.exceptions import RayError
+from ray.exceptions import RayActorError, RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from warpwright.errors import MachineError
-from warpwright.evaluator.link import Message, note, serve
+from warpwright.evaluator.link import Message, serve
 
 _IN_FLIGHT = 64  # requests to one judge; more wait in Ray
-_SLOW_START_SECONDS = 30
 
 
 class Relay:
@@ -74,10 +73,9 @@ class Bridge:
         if (actor := self._actors.get(name)) is None:
             return {"lost": "it has been closed"}
         try:
-            reply = actor.exchange.remote(verb, arguments)
-            if verb == "hello" and not ray.wait([reply], timeout=_SLOW_START_SECONDS)[0]:
-                note("Waiting for a device of the Ray cluster, which another job may hold.")
-            return ray.get(reply)
+            return ray.get(actor.exchange.remote(verb, arguments))
+        except RayActorError:
+            return {"lost": "its process or its node has gone"}
         except (RayError, ConnectionError) as error:
             return {"lost": _gist(error)}
 

@@ -74,6 +74,10 @@ class _Connection(Pipe):
         super().__init__(machine.command(), {k: v for k, v in os.environ.items() if not k.startswith("OPENAI_")})
         self.keep_alive()
 
+    def overhear(self, line: str) -> None:
+        if self.answered:  # what comes earlier is told by `explain`, if it matters
+            super().overhear(line)
+
     def explain(self, code: int | None, complaint: str) -> str:
         host, python = self._machine.host, self._machine.python
         said = f" ({complaint})" if complaint else ""
