@@ -4,7 +4,7 @@ Each takes `db`, the store's path, which defaults to `WARPWRIGHT_DB` and then to
 `warpwright.errors.WarpwrightError` for bad input or a fault of the machine; a bad kernel is a result.
 """
 
-from warpwright.api.catalogue import problem, problems
+from warpwright.api.catalogue import problem, problems, write_example
 from warpwright.api.checkup import doctor
 from warpwright.api.evaluating import evaluate
 from warpwright.api.exporting import export
@@ -30,4 +30,5 @@ __all__ = [
     "search",
     "show",
     "tell",
+    "write_example",
 ]

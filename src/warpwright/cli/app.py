@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import typer
 
-from warpwright.cli import kernels, reading, searching, tools
+from warpwright.cli import kernels, problems, reading, searching, tools
 from warpwright.cli.text import plain
 from warpwright.errors import MachineError, UsageError, WarpwrightError
 
@@ -19,7 +19,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
-app.command()(reading.problems)
+app.command()(problems.problems)
 app.command()(searching.search)
 app.command("eval")(kernels.evaluate)
 app.command()(reading.best)
