@@ -19,10 +19,10 @@ from warpwright.api.lookup import StorePath
 from warpwright.api.targets import Where
 from warpwright.api.views import Export
 from warpwright.api.workbench import Workbench
-from warpwright.candidates.files import MAX_BYTES, source_of
+from warpwright.candidates.files import MAX_BYTES
 from warpwright.errors import MachineError, UsageError, WarpwrightError
 from warpwright.problems import BUILT_IN, resolve
-from warpwright.records import ENTRY, Record, Shape, Status
+from warpwright.records import ENTRY, Record, Shape, Source, Status
 
 T = TypeVar("T")
 
@@ -118,7 +118,7 @@ class Tools:
         if source and len(source.encode()) > MAX_BYTES:
             raise UsageError(f"the source is too large: a candidate may have {MAX_BYTES:,} bytes")
         text = (source or "").removeprefix("\ufeff").replace("\r\n", "\n")
-        candidate = source_of({ENTRY: text}) if path is None else self._inside(path)
+        candidate = Source(files={ENTRY: text}) if path is None else self._inside(path)
         with self._workbench(problem) as workbench:
             return _as(Feedback, workbench.evaluate(candidate, parent=parent or None, idea=idea))
 
@@ -150,6 +150,8 @@ class Tools:
     ) -> Export:
         """Write a candidate as a standalone file for a venue, and evaluate it as written. Nothing is submitted."""
         location, output = self._location(problem), self._inside(path)
+        if any(output.is_relative_to(served) for served in self.problems.values()):
+            raise UsageError(f"{path} is part of a problem: export to another place")
         return api.export(location, format, output, self._where, id=id or None, force=force, db=self._db)
 
     def _location(self, problem: str | None) -> str:

@@ -4,6 +4,7 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import psutil
@@ -107,3 +108,16 @@ def test_a_signal_ends_a_command_cleanly(cli, problem, number, command):
     assert errors.endswith("everything that finished is in the store\n")
     assert children
     assert [child for child in psutil.wait_procs(children, timeout=5)[1] if child.status() != "zombie"] == []
+
+
+def test_two_searches_share_a_store_while_it_is_read(cli, problem):
+    Path("slow.py").write_text("import time\n" + KERNEL.replace("    return", "    time.sleep(0.02)\n    return"))
+    command = [sys.executable, "-m", "warpwright", "search", problem, "--target", "cpu", "--start"]
+    with subprocess.Popen([*command, "slow.py"]) as one, subprocess.Popen([*command, "twice.py"]) as other:
+        while one.poll() is None or other.poll() is None:
+            assert {cli(*words).code for words in (["best", problem], ["runs"], ["report"])} <= {0, 1}
+            time.sleep(0.5)
+    assert (one.returncode, other.returncode) == (0, 0)
+    assert [run["spend"]["candidates"] for run in cli("runs", "--json").json] == [1, 1]
+    found = [(c["idea"], c["status"], c["best"]) for c in cli("candidates", problem, "--json").json]
+    assert found == [("twice.py", "ok", True), ("slow.py", "ok", False)]

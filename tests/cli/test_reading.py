@@ -4,12 +4,9 @@ import re
 import subprocess
 import sys
 from contextlib import suppress
-from pathlib import Path
 
 import pytest
-import typer
 
-from warpwright.cli.app import app
 from warpwright.db import Store
 
 CONTRACT = {"id", "status", "score_us", "message", "shapes"}

@@ -26,13 +26,15 @@ class Step(NamedTuple):
 
 
 class Dossier(NamedTuple):
+    """The long texts stay in JSON, as stored: decoding them would take most of a report's time."""
+
     verdict: Verdict | None
     duel: Duel | None
     rival: str | None
     profile: list[str]
-    files: dict[str, str]
+    files_json: str  # from name to text
     call: Call | None
-    prompt: list[dict[str, str]]
+    prompt_json: str  # messages, each with a role and content
     reply: str | None
 
 
@@ -46,24 +48,27 @@ class History:
         self.winners = store.duels.winners(board.id)
         candidates = store.candidates.of_board(board.id)
         judged, bill = store.evaluations.judged_at(board.id), store.calls.bill(board.id)
+        self._fought = store.duels.fought(board.id)
         self._calls = {call.id: call for call in store.calls.of_board(board.id, "applied")}
 
         starts = [start for start, _, _ in bill]
         proposed = [candidate.created_at for candidate in candidates]
         clock = _clock([*(run.started_at for run in self.runs), *starts, *proposed, *judged.values()])
         tokens = [0, *accumulate(tokens for _, tokens, _ in bill)]
-        costs = [0.0, *accumulate((cost for _, _, cost in bill), lambda a, b: None if None in (a, b) else a + b)]
-        self.steps = []
+        costs: list[float | None] = [0.0]
+        for _, _, cost in bill:
+            costs.append(None if cost is None or costs[-1] is None else costs[-1] + cost)
+        self.steps: list[Step] = []
         for candidate in candidates:
             calls = bisect_right(starts, judged[candidate.id])
             self.steps.append(Step(candidate, clock[judged[candidate.id]], tokens[calls], costs[calls]))
 
     def dossier(self, candidate: Candidate) -> Dossier:
         store, verdict = self._store, self._store.evaluations.of(candidate)
-        duel, rival = store.duels.latest(candidate) or (None, None)
-        prompt, reply = store.calls.transcript(candidate.call) if candidate.call else ([], None)
+        duel, rival = (candidate.source in self._fought and store.duels.latest(candidate)) or (None, None)
+        prompt, reply = store.calls.transcript_json(candidate.call) if candidate.call else ("[]", None)
         lines = profile(verdict, self.board.hardware, duel.counters if duel else {}) if verdict else []
-        files = store.candidates.source(candidate.source).files
+        files = store.candidates.files_json(candidate.source)
         return Dossier(verdict, duel, rival, lines, files, self._calls.get(candidate.call or ""), prompt, reply)
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from warpwright.db import Call, Spend
-from warpwright.records import Binary, Brief, Duel, Hardware, Record, Shape, ShapeResult, Status, Verdict
+from warpwright.records import Binary, Brief, Duel, Hardware, Ranking, Record, Shape, ShapeResult, Status, Verdict
 
 
 class Result(Record):
@@ -34,7 +34,7 @@ class Detail(Result):
     hardware: Hardware
     data: str
     timer: str
-    ranking: str
+    ranking: Ranking
     baseline: str
     test_shapes: int
     libraries: dict[str, str]

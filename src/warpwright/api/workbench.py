@@ -8,7 +8,6 @@ from warpwright.api.describe import shown
 from warpwright.api.lookup import StorePath, candidate_of, open_store
 from warpwright.api.targets import HERE, Where, opener
 from warpwright.api.views import Briefing, Shown
-from warpwright.candidates.files import read_source
 from warpwright.db import Candidate
 from warpwright.errors import NoResultError, UsageError
 from warpwright.problems import resolve
@@ -50,11 +49,15 @@ class Workbench:
     def evaluate(
         self, candidate: Path | str | Source, *, parent: str | None = None, idea: str = "", again: bool = False
     ) -> Shown:
-        """Verify, time and record a file, folder or source. A stored verdict is reused unless `again`."""
+        """Verify, time and record a source or any venue's solution. A stored verdict is reused unless `again`."""
+        from warpwright.candidates.adapters import adapt
+        from warpwright.candidates.files import read
+
         parents = [] if parent is None else [self._find(parent).id]
         if not isinstance(candidate, Source):
             idea = idea or Path(candidate).resolve().name
-            candidate = read_source(candidate)
+            found = read(candidate)
+            candidate = found if isinstance(found, Source) else adapt(found, self._board.brief.venue)
         return shown(self._store, self._bench.evaluate(self._bench.add(candidate, "user", idea, parents), again=again))
 
     def tune(self, id: str) -> Shown:

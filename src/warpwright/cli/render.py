@@ -6,9 +6,7 @@ from pathlib import PurePosixPath
 from warpwright.api.views import Check, Detail, Export, ProblemDetail, ProblemSummary, Result, RunSummary, Shown
 from warpwright.cli.output import code, say, table
 from warpwright.cli.text import count, dollars, duration, gist, micros
-from warpwright.records import PASSING, VENUE_TIMER, shape_label
-
-_RANKINGS = {"geom": "geometric mean", "mean": "mean", "last": "last shape"}
+from warpwright.records import PASSING, VENUE_TIMER, ranking_name, shape_label
 
 
 def problems(summaries: list[ProblemSummary]) -> None:
@@ -18,7 +16,7 @@ def problems(summaries: list[ProblemSummary]) -> None:
 def problem(brief: ProblemDetail) -> None:
     say(f"{brief.name} (version {brief.version})", "bold")
     say(f"\n{brief.description.strip()}\n")
-    say(f"Score: the {_RANKINGS[brief.ranking]}. Baseline: {brief.baseline}.")
+    say(f"Score: the {ranking_name(brief.ranking)}. Baseline: {brief.baseline}.")
     if brief.venue:
         say(f"Venue: {brief.venue.name}, leaderboard {brief.venue.leaderboard}.")
     for where, timed, tests in (
@@ -149,7 +147,7 @@ def _shapes(result: Detail) -> None:
 
     rows = [row(shape_label(s.shape), s.time_us, s.baseline_us, s.floor_us, s.launch_us) for s in result.shapes]
     if len(rows) > 1 and result.score_us and result.baseline_us and result.floor_us:
-        rows.append(row(_RANKINGS[result.ranking], result.score_us, result.baseline_us, result.floor_us, None))
+        rows.append(row(ranking_name(result.ranking), result.score_us, result.baseline_us, result.floor_us, None))
     table(["shape", ">ours µs", ">baseline µs", ">speed-up", ">floor µs", ">of floor", ">launch µs"], rows)
 
 

@@ -68,11 +68,11 @@ def doctor(
     json: Json = False,
 ) -> None:
     """Check the GPU, compilers, profilers, sandbox and model server."""
-    from warpwright.api.checkup import doctor
+    from warpwright import api
     from warpwright.cli import progress, render
 
     with progress.Progress("Checking"):
-        checks = doctor(model, base_url, db=db)
+        checks = api.doctor(model, base_url, db=db)
     output.report(checks, json, render.checks)
     if failed := [check.name for check in checks if check.state == "failed"]:
         raise MachineError(f"a search would fail because of: {', '.join(failed)}")

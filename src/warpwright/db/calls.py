@@ -127,8 +127,13 @@ class Calls:
 
     def transcript(self, id: str) -> tuple[list[dict[str, str]], str | None]:
         """The prompt's messages, and the reply if there is one."""
-        [(messages, reply)] = self._db.query("select messages, reply from transcripts where call = ?", id)
+        messages, reply = self.transcript_json(id)
         return json.loads(messages), reply
+
+    def transcript_json(self, id: str) -> tuple[str, str | None]:
+        """As `transcript`, with the messages still in JSON."""
+        [(messages, reply)] = self._db.query("select messages, reply from transcripts where call = ?", id)
+        return messages, reply
 
     def spend(self, run: int, until: float = float("inf")) -> Spend:
         """What a run has used, calls in flight included; with `until`, what it had begun by that time."""

@@ -86,7 +86,10 @@ class Candidates:
         return found[0]
 
     def source(self, hash: str) -> Source:
-        return Source(files=json.loads(self._db.value("select files from sources where hash = ?", hash)))
+        return Source(files=json.loads(self.files_json(hash)))
+
+    def files_json(self, hash: str) -> str:
+        return str(self._db.value("select files from sources where hash = ?", hash))
 
     def with_source(self, board: str, hash: str) -> Candidate | None:
         """The board's latest candidate that has this source."""

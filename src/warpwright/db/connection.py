@@ -41,8 +41,11 @@ class Connection:
                 raise
 
     def query(self, sql: str, *parameters: object) -> list[Any]:
-        with self._guarded():
-            return self._sqlite.execute(sql, [_storable(value) for value in parameters]).fetchall()
+        with self._lock:  # not `_guarded`, which would take as long as a small query
+            try:
+                return self._sqlite.execute(sql, [_storable(value) for value in parameters]).fetchall()
+            except sqlite3.Error as error:
+                raise self._fault(error) from error
 
     def value(self, sql: str, *parameters: object) -> Any:
         """The first column of the first row, or None."""
@@ -88,7 +91,10 @@ class Connection:
             try:
                 yield
             except sqlite3.Error as error:
-                raise MachineError(f"the store {self.path}: {error}") from error
+                raise self._fault(error) from error
+
+    def _fault(self, error: sqlite3.Error) -> MachineError:
+        return MachineError(f"the store {self.path}: {error}")
 
     def _connect(self, mode: str) -> sqlite3.Connection:
         uri = f"{self.path.absolute().as_uri()}?{mode}"

@@ -41,6 +41,11 @@ class Duels:
                  where d.board = ? and d.crowned = 1 and e.status = 'ok' order by d.id"""
         return [id for (id,) in self._db.query(sql, board)]
 
+    def fought(self, board: str) -> set[str]:
+        """The sources that have been a challenger."""
+        sql = "select c.source from duels d cross join candidates c on c.id = d.challenger where d.board = ?"
+        return {source for (source,) in self._db.query(sql, board)}
+
     def had_duel(self, candidate: Candidate) -> bool:
         return bool(self._db.value(f"select {_HAD_ITS_DUEL} from candidates c where c.id = ?", candidate.id))
 

@@ -3,9 +3,11 @@
 import json
 import time
 
+from pydantic_core import from_json
+
 from warpwright.db.candidates import Candidate
 from warpwright.db.connection import Connection
-from warpwright.records import PASSING, ShapeResult, Verdict
+from warpwright.records import PASSING, Verdict
 
 _SHAPE_COLUMNS = (
     *("shape", "bytes", "flops", "baseline_us", "floor_us"),
@@ -77,20 +79,11 @@ class Evaluations:
         )
         sql = f"select {', '.join(_SHAPE_COLUMNS)} from shape_results where evaluation = ? order by position"
         shapes = [
-            ShapeResult.model_validate(
-                {c: json.loads(v) if c in _JSON_COLUMNS else v for c, v in zip(_SHAPE_COLUMNS, row, strict=True)}
-            )
+            dict(zip(_SHAPE_COLUMNS, row, strict=True), shape=from_json(row[0]), launches=from_json(row[-1]))
             for row in self._db.query(sql, id)
         ]
-        return Verdict(
-            status=status,
-            message=message,
-            score_us=score_us,
-            shapes=shapes,
-            binaries=json.loads(binaries),
-            output=output,
-            seconds=seconds,
-        )
+        fields = {"status": status, "message": message, "score_us": score_us, "output": output, "seconds": seconds}
+        return Verdict.model_validate(fields | {"shapes": shapes, "binaries": from_json(binaries)})
 
     def judged_at(self, board: str) -> dict[str, float]:
         """When each of a board's candidates got its verdict; for one that has none, when it was proposed."""

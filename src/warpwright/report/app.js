@@ -28,6 +28,7 @@ function figures({ best, candidates, runs }, { baseline, floor }) {
   const sum = (of) => runs.reduce((total, run) => total + of(run), 0);
   const [calls, tokens] = [sum((run) => run.spend.calls), sum((run) => run.spend.tokens)];
   const priced = runs.every((run) => run.spend.cost !== null), failed = candidates.filter((c) => tone(c) === "fail").length;
+  const time = duration(runs.length ? sum((run) => run.elapsed_s) : (candidates.at(-1)?.seconds ?? 0));
   let first, steps = -1;
   for (let step = best; step; step = step.parent, steps++) if (step.score) first = step;
   return [
@@ -37,8 +38,8 @@ function figures({ best, candidates, runs }, { baseline, floor }) {
     figure("Against its start", best && times(first.score / best.score), "", best && `${micros(first.score)} µs, ${count(steps, "step")} back`),
     figure("Candidates", whole(candidates.length), "", `${whole(candidates.filter((c) => tone(c) === "pass").length)} passed, ${whole(failed)} failed`),
     calls && priced
-      ? figure("Spent", dollars(sum((run) => run.spend.cost)), "", `${count(calls, "call")}, ${duration(sum((run) => run.elapsed_s))}`)
-      : figure("Spent", runs.length && duration(sum((run) => run.elapsed_s)), "", count(calls, "model call") + (tokens ? `, ${count(tokens, "token")}` : "")),
+      ? figure("Spent", dollars(sum((run) => run.spend.cost)), "", `${count(calls, "call")}, ${time}`)
+      : figure("Spent", time, "", count(calls, "model call") + (tokens ? `, ${count(tokens, "token")}` : "")),
   ];
 }
 

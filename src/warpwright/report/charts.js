@@ -118,7 +118,7 @@ function drawShapes(shapes) {
     name,
     type: "bar",
     y: shapes.map((shape) => shape[field] || null),
-    marker: { color: colour(tint), opacity: tint === "accent" ? 1 : 0.5, cornerradius: 3 },
+    marker: { color: colour(tint), opacity: tint === "accent" ? 1 : 0.6, cornerradius: 3 },
     text: few ? shapes.map((shape) => micros(shape[field])) : undefined,
     textposition: "outside",
     cliponaxis: false,
@@ -132,6 +132,6 @@ function drawShapes(shapes) {
     bargroupgap: 0.08,
     dragmode: false,
     xaxis: { tickvals: shapes.map((_, index) => index), ticktext, showgrid: false },
-    yaxis: high > 12 * low ? { ...logAxis(low / 3, high * 1.8), title: { text: "log scale", standoff: 10 } } : { range: [0, high * 1.15] },
+    yaxis: high > 12 * low ? { ...logAxis(low / 3, high * 1.8), title: { text: "log scale", standoff: 10, font: { size: 12 } } } : { range: [0, high * 1.15] },
   });
 }

@@ -1,31 +1,26 @@
 // One candidate: its verdict, source, diff, profile, prompt and reply.
 
-const RANKINGS = { geom: "geometric mean", mean: "mean", last: "last shape" };
-
 /** One figure from the shapes' `field`, by the rule that gives the score. */
 function aggregate(board, shapes, field) {
   const values = shapes.map((shape) => shape[field]), mean = (list) => list.reduce((a, b) => a + b, 0) / list.length;
+  if (Array.isArray(board.ranking)) return mean(values.map((value, n) => value * board.ranking[n])) / mean(board.ranking) || null;
   return { last: values.at(-1), mean: mean(values), geom: Math.exp(mean(values.map(Math.log))) }[board.ranking] || null;
 }
 
 async function unpack(base64) {
   const binary = atob(base64), bytes = new Uint8Array(binary.length);
   for (let index = 0; index < binary.length; index++) bytes[index] = binary.charCodeAt(index);
-  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
+  const text = await new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).text();
+  const [dossiers, ...paragraphs] = text.split("\n");
+  return { dossiers: JSON.parse(dossiers), paragraphs };
 }
 
 async function dossierOf(board, candidate) {
   const number = Math.floor(candidate.index / board.chunk);
   const { paragraphs, dossiers } = await (board.opened[number] ??= unpack(board.chunks[number]));
-  const text = (indices) => indices.map((index) => paragraphs[index]).join("\n\n");
   const dossier = dossiers[candidate.index % board.chunk];
-  return {
-    ...dossier,
-    shapes: dossier.verdict?.shapes ?? [],
-    files: new Map(dossier.files.map(([name, indices]) => [name, text(indices)])),
-    prompt: dossier.prompt.map(([role, indices]) => [role, text(indices)]),
-    reply: dossier.reply && text(dossier.reply),
-  };
+  const [files, prompt, reply] = dossier.texts.map((numbers) => JSON.parse(numbers.map((n) => paragraphs[n]).join("\\n\\n")));
+  return { ...dossier, shapes: dossier.verdict?.shapes ?? [], files: new Map(Object.entries(files)), prompt, reply };
 }
 
 const linkTo = (id) => Object.assign(el("a.id", id), { href: `#${encodeURIComponent(id)}` });
@@ -33,7 +28,7 @@ const note = (text) => el("p.empty", text);
 const titled = (title, content) => [el("h3", title), content];
 
 function heading(board, candidate) {
-  const parents = candidate.parents.map((index, n) => [n ? " and " : " of ", linkTo(board.candidates[index].id)]);
+  const parents = candidate.parents.map((index, n) => [n ? " and " : " from ", linkTo(board.candidates[index].id)]);
   return [
     el(
       "div.head",
@@ -71,7 +66,7 @@ function shapeTable(board, shapes) {
     [name, el("b", micros(ours)), micros(baseline), times(baseline / ours), micros(floor), percent(floor / ours), micros(launch)];
   const rows = shapes.map((s) => row(shapeLabel(s.shape), s.time_us, s.baseline_us, s.floor_us, s.launch_us));
   const overall = ["time_us", "baseline_us", "floor_us"].map((field) => aggregate(board, shapes, field));
-  if (rows.length > 1) rows.push(row(el("b", RANKINGS[board.ranking]), ...overall));
+  if (rows.length > 1) rows.push(row(el("b", board.ranking_name), ...overall));
   return table(["Shape", ">Ours µs", ">Baseline µs", ">Speed-up", ">Floor µs", ">Of floor", ">Launch µs"], rows);
 }
 
@@ -108,6 +103,6 @@ const PANES = {
   Profile: (board, candidate, { profile }) =>
     profile.length ? el("pre", profile.join("\n")) : note("Only a candidate that was timed or compiled has a profile."),
   Prompt: (board, candidate, { prompt }) =>
-    prompt.length ? prompt.map(([role, text]) => titled(role, el("pre", text))) : note("No prompt is on record for it."),
+    prompt.length ? prompt.map(({ role, content }) => titled(role, el("pre", content))) : note("No prompt is on record for it."),
   Reply: (board, candidate, { reply }) => (reply === null ? note("No reply is on record for it.") : el("pre", reply)),
 };

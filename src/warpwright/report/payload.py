@@ -2,15 +2,20 @@
 
 import base64
 import gzip
+import json
+from collections import defaultdict
 from concurrent.futures import Executor, Future
+from itertools import count
 from typing import Any
 
 from pydantic_core import to_json
 
-from warpwright.api.history import History, Step
-from warpwright.records import VENUE_TIMER
+from warpwright.api.history import Dossier, History, Step
+from warpwright.records import VENUE_TIMER, ranking_name
 
 CHUNK = 200  # candidates
+
+_IN_THE_PROFILE: Any = {"binaries": True, "shapes": {"__all__": {"launches"}}}
 
 
 def board(history: History, packer: Executor) -> dict[str, Any]:
@@ -26,6 +31,7 @@ def board(history: History, packer: Executor) -> dict[str, Any]:
         "version": found.brief.version,
         "baseline": found.brief.baseline,
         "ranking": found.brief.ranking,
+        "ranking_name": ranking_name(found.brief.ranking),
         "tests": len(found.brief.tests),
         "hardware": found.hardware,
         "data": found.data,
@@ -49,23 +55,25 @@ def _row(step: Step, position: dict[str, int]) -> list[Any]:
 
 def _chunk(history: History, steps: list[Step]) -> bytes:
     """Prompts repeat the brief and their parents' sources, so a text is a list of paragraphs that are stored once."""
-    paragraphs: dict[str, int] = {}
+    numbers: defaultdict[str, int] = defaultdict(count().__next__)
 
-    def shared(text: str) -> list[int]:
-        return [paragraphs.setdefault(paragraph, len(paragraphs)) for paragraph in text.split("\n\n")]
+    def shared(encoded: str) -> list[int]:
+        return list(map(numbers.__getitem__, encoded.split(r"\n\n")))
 
-    dossiers = [
-        dossier._asdict()
-        | {
-            "files": [(name, shared(text)) for name, text in dossier.files.items()],
-            "prompt": [(message.get("role"), shared(message.get("content", ""))) for message in dossier.prompt],
-            "reply": None if dossier.reply is None else shared(dossier.reply),
+    def entry(dossier: Dossier) -> dict[str, Any]:
+        call, texts = dossier.call, (dossier.files_json, dossier.prompt_json, json.dumps(dossier.reply))
+        return {
+            "verdict": dossier.verdict and dossier.verdict.model_dump(exclude=_IN_THE_PROFILE),
+            "duel": dossier.duel,
+            "rival": dossier.rival,
+            "profile": dossier.profile,
+            "call": call and {"model": call.model, "usage": vars(call.usage)},
+            "texts": [shared(text) for text in texts],
         }
-        for dossier in (history.dossier(step.candidate) for step in steps)
-    ]
-    # JSON can carry half of a surrogate pair, and UTF-8 cannot.
-    texts = [text if text.isascii() else text.encode(errors="replace").decode() for text in paragraphs]
-    return to_json({"paragraphs": texts, "dossiers": dossiers})
+
+    dossiers = [entry(history.dossier(step.candidate)) for step in steps]
+    # JSON as it is stored has no line break of its own.
+    return b"\n".join([to_json(dossiers), "\n".join(numbers).encode()])
 
 
 def _packed(chunk: bytes) -> str:

@@ -1,0 +1,62 @@
+from pathlib import Path
+
+import pytest
+
+from warpwright import report
+from warpwright.api.history import PAUSE_SECONDS, histories
+from warpwright.cli.app import run
+from warpwright.db import Store
+from warpwright.errors import NoResultError, UsageError
+
+
+def test_only_an_earlier_report_is_replaced(search):
+    search.add(5, wins=True)
+    Path("mine.html").write_text("mine")
+    with pytest.raises(UsageError, match="is not a report"):
+        report.write("mine.html")
+    with pytest.raises(UsageError, match=r"ends in \.html"):
+        report.write("warpwright.db", force=True)
+    assert Path("mine.html").read_text() == "mine"
+    assert report.write("mine.html", force=True).candidates == 1
+    search.add(6)
+    assert report.write("mine.html").candidates == 2
+
+
+def test_a_problem_or_target_narrows_it(new_search, capsys):
+    new_search("one").add(5)
+    new_search("two").add(5)
+    assert [report.write(".", problem).candidates for problem in (None, "one")] == [2, 1]
+    assert run(["report", "--target", "h100"]) == NoResultError.exit_code
+    assert "no results on that target" in capsys.readouterr().err
+
+
+def test_it_holds_no_setting_of_a_run_and_survives_half_a_surrogate_pair(search, store):
+    call = store.calls.reserve(search.run, "patch", [], [{"role": "user", "content": "\ud800"}]).id
+    id = search.add(5, wins=True)
+    store.db.update("candidates", id, call=call)
+    assert "me:secret" not in report.write().path.read_text()
+
+
+def test_following_a_search_that_has_ended_or_was_killed_writes_once(search, store, capsys):
+    store.db.update("runs", search.run, updated_at=0)
+    assert run(["report", "--follow"]) == run(["runs"]) == 0
+    out, err = capsys.readouterr()
+    assert (err, "Wrote report.html" in out, "Killed." in out) == ("No search is running.\n", True, True)
+
+
+def test_time_leaves_out_pauses_and_cost_is_unknown_from_the_first_call_without_a_price(search, monkeypatch):
+    now = search.store.runs.get(search.run).started_at
+    monkeypatch.setattr("time.time", lambda: now)
+    for gap, cost in ((10, 0.25), (PAUSE_SECONDS + 1, 0.25), (5, None), (5, 0.25)):
+        now += gap
+        search.add(5, cost=cost)
+    with histories() as [history]:
+        used = [(round(step.seconds), step.tokens, step.cost) for step in history.steps]
+    assert used == [(10, 1234, 0.25), (10, 2468, 0.5), (15, 3702, None), (20, 4936, None)]
+
+
+def test_it_does_not_wait_for_a_writer(search):
+    search.add(5, wins=True)
+    with Store("warpwright.db") as other, other.transaction():
+        other.db.query("update candidates set idea = 'uncommitted'")
+        assert "uncommitted" not in report.write().path.read_text()
