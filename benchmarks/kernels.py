@@ -45,7 +45,7 @@ def main():
             started = []
             for data in options.data:
                 evaluator = stack.enter_context(Evaluator(problem, options.target, data=data, timeout=600))
-                ours = shipped(problem, evaluator.setup.hardware.kind)
+                ours = shipped(problem, evaluator.setup.hardware.kind, evaluator.setup.hardware.arch)
                 verdicts = dict(zip(ours, pool.map(evaluator.evaluate, ours.values()), strict=True))
                 # These may take minutes to compile, so the next kind of data does not wait for them.
                 pending = {name: pool.submit(evaluator.evaluate, source) for name, source in others.items()}

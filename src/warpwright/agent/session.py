@@ -34,7 +34,7 @@ class Start:
 def starts(board: Board, steering: Steering) -> list[Start]:
     found = [
         Start(source, "shipped", _described(name, source))
-        for name, source in shipped(board.brief.name, board.hardware.kind).items()
+        for name, source in shipped(board.brief.name, board.hardware.kind, board.hardware.arch).items()
         if name.startswith(_STARTER) or not steering.starter_only
     ]
     found += [Start(source, "user", _described(name, source)) for name, source in steering.starts.items()]
