@@ -27,10 +27,14 @@ __device__ __forceinline__ int lookup(unsigned codes) {
 }
 
 __device__ __forceinline__ float2 two_scales(unsigned short pair) {
+#if __CUDA_ARCH__ < 890  // moved into an fp32, whose exponent bias is 120 more, a scale keeps its meaning
+    return {__int_as_float((pair & 0x7f) << 20) * 0x1p120f, __int_as_float((pair & 0x7f00) << 12) * 0x1p120f};
+#else
     float2 scales;
     asm("{.reg .b32 both; .reg .b16 low, high; cvt.rn.f16x2.e4m3x2 both, %2; mov.b32 {low, high}, both;"
         " cvt.f32.f16 %0, low; cvt.f32.f16 %1, high;}" : "=f"(scales.x), "=f"(scales.y) : "h"(pair));
     return scales;
+#endif
 }
 
 __device__ __forceinline__ uint4 load_once(const uint4* from) {
