@@ -18,6 +18,8 @@ from warpwright.problems.base import Cost
 from warpwright.records import ENTRY, Shape, Source, Yardstick, shape_label
 
 _CALLS = 7
+# A longer read takes time in proportion, and its buffers would crowd out a large problem's.
+_MAX_READ_BYTES = 1 << 30
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,9 @@ def calibrate(shop: Workshop, device: Device, inputs: Inputs, plan: Plan, wait: 
     with device.held():
         declared = [problem.cost(shape) for shape in plan.benchmarks]
         costs = [c or _whole(inputs.get(s, plan.data, 0)) for c, s in zip(declared, plan.benchmarks, strict=True)]
-    reads: Future[list[float]] = shop.pool.submit(_read_times, shop, device, [cost.bytes for cost in costs])
+    bounded = [device.gpu and cost is not None and cost.binding for cost in declared]
+    sizes = [min(cost.bytes, _MAX_READ_BYTES) for cost in costs]
+    reads: Future[list[float]] = shop.pool.submit(_read_times, shop, device, sizes)
     try:
         with shop.session(shop.workspace(Source(files={ENTRY: ""}), proven=True), None) as session:
             session.prepare()
@@ -54,7 +58,7 @@ def calibrate(shop: Workshop, device: Device, inputs: Inputs, plan: Plan, wait: 
                 (baseline,) = time_shapes([session], plan, Supply(inputs), _CALLS, thorough=False)
                 rate = cache(device.matrix_flops_per_us)
                 matrix_us = [cost.flops / rate(cost.matrix_dtype) if cost.flops else 0.0 for cost in costs]
-        read_us = reads.result()
+        read_us = [us * cost.bytes / size for us, cost, size in zip(reads.result(), costs, sizes, strict=True)]
     except CandidateFailure as failure:
         raise MachineError(f"the baseline or the floor could not be measured: {failure.message}") from None
     return [
@@ -67,7 +71,7 @@ def calibrate(shop: Workshop, device: Device, inputs: Inputs, plan: Plan, wait: 
                 floor_us=max(read_us[i], matrix_us[i]),
             ),
             # Narrower types and sparsity can beat a library's matrix rate, but not by four times.
-            least_us=max(0.6 * read_us[i], 0.25 * matrix_us[i]) if declared[i] and device.gpu else 0.0,
+            least_us=max(0.6 * read_us[i], 0.25 * matrix_us[i]) if bounded[i] else 0.0,
             overhead_us=timing.overhead_us(baseline[i]),
             slack_us=timing.overhead_us(baseline[i]) + (1000 if device.gpu else 300),
         )

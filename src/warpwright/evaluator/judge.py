@@ -72,7 +72,7 @@ class Judge:
         self.setup = Setup(brief=brief, hardware=self.hardware, data=data, timer=timer, libraries=libraries)
         shapes = {shape_label(shape): shape for shape in brief.tests + brief.benchmarks}
         if not self.hardware.present:
-            self.layouts = {n: describe(self.problem.generate(s, 0, "cpu", data), "cpu")[0] for n, s in shapes.items()}
+            self.layouts = {n: describe(self.problem.sketch(s, data), "cpu")[0] for n, s in shapes.items()}
             return
         self.inputs = Inputs(self.problem, self.device.name, self.device.cache_budget())
         self.layouts, sizes, forms = {}, {}, []
