@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import compress
 
 from warpwright.evaluator.inputs import Inputs, InputSet
 from warpwright.evaluator.session import Session
@@ -74,16 +75,22 @@ def time_shapes(
         inputs = supply.next(shape, plan.data)
         for session in sessions:
             session.warm_up(inputs, _LATER * thorough)
+        del inputs  # a set may take a quarter of the device's memory
     samples: list[list[list[Sample]]] = [[[] for _ in plan.benchmarks] for _ in sessions]
-    with ExitStack() as stack:
-        for session in sessions:
-            stack.enter_context(session.recording())
-        for index, shape in enumerate(plan.benchmarks):
-            own = samples[0][index]
-            while len(own) < MIN_CALLS or not (_enough(own, calls) or hopeless(index, own)):
-                inputs = supply.next(shape, plan.data)
-                for number, session in list(enumerate(sessions))[:: 1 if len(own) % 2 else -1]:
-                    samples[number][index].append(session.time(inputs, _LATER))
+    groups: dict[tuple[bool, ...], list[int]] = {}
+    for index, shape in enumerate(plan.benchmarks):
+        groups.setdefault(tuple(session.traceable(shape) for session in sessions), []).append(index)
+    for traced, indices in groups.items():
+        with ExitStack() as stack:
+            for session in compress(sessions, traced):
+                stack.enter_context(session.recording())
+            for index in indices:
+                own = samples[0][index]
+                while len(own) < MIN_CALLS or not (_enough(own, calls) or hopeless(index, own)):
+                    inputs = supply.next(plan.benchmarks[index], plan.data)
+                    for number, session in list(enumerate(sessions))[:: 1 if len(own) % 2 else -1]:
+                        samples[number][index].append(session.time(inputs, _LATER))
+                    del inputs
     return samples
 
 

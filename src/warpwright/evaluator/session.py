@@ -19,12 +19,14 @@ from warpwright.evaluator.layout import Layout, unflatten
 from warpwright.evaluator.processes import Child
 from warpwright.evaluator.timing import Activity, Sample
 from warpwright.problems.base import Problem
-from warpwright.records import Knobs, Source, Status, shape_label
+from warpwright.records import Knobs, Shape, Source, Status, shape_label
 
 # How far inputs are moved to catch a candidate that keeps their addresses. It keeps PyTorch's alignment.
 _MOVE_BYTES = (1 << 20) + 512
 _MAX_SPIN_US = 20_000
 _START_LIMIT_S = 120.0
+# A call that keeps the host this long may launch more kernels than a trace holds, and events time it as well.
+_MAX_TRACED_LAUNCH_US = 30_000
 
 _Microseconds = Annotated[float, Field(ge=0, le=1e12)]
 
@@ -132,9 +134,16 @@ class Session:
             # A runner that has just been woken launches several times more slowly.
             self._spins_us[label] = min(250 + 5 * reply.launch_us, _MAX_SPIN_US)
 
+    def traceable(self, shape: Shape) -> bool:
+        return self.launch_us.get(shape_label(shape), 0) < _MAX_TRACED_LAUNCH_US
+
     def time(self, inputs: InputSet, what: str) -> Sample:
         label = shape_label(inputs.shape)
         sample = self.call(inputs, what, spin_us=self._spins_us.get(label, 1))
+        if not self.traceable(inputs.shape):
+            # A candidate could claim to be slow to escape the trace, so it is held to its claim.
+            sample.time_us = max(sample.rough_us, _MAX_TRACED_LAUNCH_US - _MAX_SPIN_US)
+            sample.visit_us = sample.rough_us + self._spins_us[label]
         if self._device.gpu and not sample.ahead:
             # No spin is long enough for a candidate that waits for the device, so it does not grow without end.
             self._spins_us[label] = min(2 * self._spins_us[label], 2000 + 5 * self.launch_us[label], _MAX_SPIN_US)
