@@ -139,11 +139,12 @@ class Session:
 
     def time(self, inputs: InputSet, what: str) -> Sample:
         label = shape_label(inputs.shape)
-        sample = self.call(inputs, what, spin_us=self._spins_us.get(label, 1))
         if not self.traceable(inputs.shape):
-            # A candidate could claim to be slow to escape the trace, so it is held to its claim.
-            sample.time_us = max(sample.rough_us, _MAX_TRACED_LAUNCH_US - _MAX_SPIN_US)
-            sample.visit_us = sample.rough_us + self._spins_us[label]
+            # A candidate could claim to be slow to escape the trace. It is held to that, with no spin to hide in.
+            sample = self.call(inputs, what, spin_us=1)
+            sample.time_us, sample.visit_us = max(sample.rough_us, _MAX_TRACED_LAUNCH_US), sample.rough_us
+            return sample
+        sample = self.call(inputs, what, spin_us=self._spins_us.get(label, 1))
         if self._device.gpu and not sample.ahead:
             # No spin is long enough for a candidate that waits for the device, so it does not grow without end.
             self._spins_us[label] = min(2 * self._spins_us[label], 2000 + 5 * self.launch_us[label], _MAX_SPIN_US)

@@ -336,6 +336,7 @@ HONEST = {
         'return data[0].abs() @ once("weight", data[1]["weight"].T.contiguous).T + data[1]["bias"]'
     ),
     "a slow first call": Case('once("plan", lambda: time.sleep(0.3)); return right(data)'),
+    "a call that keeps the host long": Case("time.sleep(0.035); return right(data)"),
     "a slow import": Case("return right(data)", top="time.sleep(0.5)"),
     "tensors made at import": Case(
         "return right(data) + ZERO", top='ZERO = torch.zeros((), device="cuda" if GPU else "cpu")'
