@@ -1,20 +1,23 @@
 import os
+import re
 import runpy
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 from warpwright.candidates import warpkit
 from warpwright.candidates.shipped_kernels import FOLDER, shipped
+from warpwright.evaluator import hardware
 from warpwright.evaluator.client import Evaluator
 from warpwright.problems import BUILT_IN, load
 
 # Allowed shapes that leave a remainder in every tile, which the venues' own mostly do not.
 AWKWARD = {
     "nvfp4-gemv": [{"m": 128, "k": 192, "l": 2}],
-    "mxfp4-mm": [{"m": 67, "n": 48, "k": 320}],
+    "mxfp4-mm": [{"m": 67, "n": 48, "k": 320}, {"m": 5, "n": 16, "k": 2112}],
     "gemm-n2048-k4096": [{"m": 5}],
     "scale-align": [{"g": 2, "mn": 75, "s": 67, "major": major} for major in ("row", "mn")],
     "ue8m0-pack": [{"g": 2, "mn": 75, "s": 67, "major": major} for major in ("row", "mn")],
@@ -22,7 +25,11 @@ AWKWARD = {
 }
 
 
-def faults(name, kernel, last_knobs=False):
+def offered(name, evaluator):
+    return shipped(name, evaluator.setup.hardware.kind, evaluator.setup.hardware.arch)
+
+
+def faults(name, kernel, last_knobs=False, device="cpu"):
     """Run a shipped kernel in this process on the awkward shapes, and list what the check says."""
     problem = load(name)
     with pytest.MonkeyPatch.context() as patch:
@@ -32,7 +39,7 @@ def faults(name, kernel, last_knobs=False):
             patch.setattr(warpkit, "trial", {knob: values[-1] for knob, values in names["KNOBS"].items()})
         found = []
         for shape in AWKWARD[name]:
-            inputs = problem.generate(shape, 0, "cpu", "full")
+            inputs = problem.generate(shape, 0, device, "full")
             expected = problem.reference(inputs)
             bound = problem.bound(inputs, expected, "full")
             found.append(problem.check(inputs, names["custom_kernel"](inputs), expected, bound))
@@ -41,14 +48,58 @@ def faults(name, kernel, last_knobs=False):
 
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_every_problem_ships_kernels_that_gpu_mode_would_take(name):
-    kernels = shipped(name, "cpu") | shipped(name, "cuda")
-    assert {"starter_cpu", "fast_cpu", "starter_gpu"} <= set(kernels)
-    assert not any("stream" in text.lower() for source in kernels.values() for text in source.files.values())
+    assert {"starter_cpu", "fast_cpu", "starter_gpu"} <= set(shipped(name, "cpu") | shipped(name, "cuda"))
+    assert [path.name for path in (FOLDER / name).glob("*.py") if "stream" in path.read_text().lower()] == []
+
+
+def test_a_kernel_for_one_architecture_is_offered_to_no_other():
+    assert list(shipped("nvfp4-gemv", "cuda", "sm_100")) == ["starter_gpu", "fast_cuda", "fast_sm100"]
+    assert list(shipped("nvfp4-gemv", "cuda", "sm_90")) == ["starter_gpu", "fast_cuda"]
+    assert list(shipped("mxfp4-mm", "hip", "gfx950")) == ["starter_gpu", "fast_gfx950"]
+    assert list(shipped("mxfp4-mm", "hip", "gfx942")) == ["starter_gpu"]
+
+
+@pytest.mark.parametrize(
+    ("name", "target", "kernel", "function", "instruction"),
+    [
+        ("nvfp4-gemv", "b200", "fast_sm100", "gemv", "F2FP.F16.E2M1"),
+        ("mxfp4-mm", "mi355x", "fast_gfx950", "product", "v_mfma_scale_f32"),
+    ],
+)
+def test_fp4_kernels_use_the_hardware_and_do_not_spill(name, target, kernel, function, instruction):
+    with Evaluator(name, target) as evaluator:
+        verdict = evaluator.evaluate(offered(name, evaluator)[kernel])
+    assert verdict.status in ("compiled", "ok"), verdict.message
+    assert {binary.spill_bytes for binary in verdict.binaries} == {0}
+    used = [" ".join(binary.instructions) for binary in verdict.binaries if binary.name == function]
+    assert used and all(instruction in names for names in used), used
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("last_knobs", [False, True])
+def test_the_blackwell_gemv_is_right_with_this_gpus_instructions(last_knobs):
+    if torch.version.hip or torch.cuda.get_device_capability() < (8, 9):
+        pytest.skip("needs NVIDIA's E4M3 conversion")
+    assert faults("nvfp4-gemv", "fast_sm100", last_knobs, "cuda") == []
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_gpu_kernels_are_right_on_shapes_that_they_were_not_tuned_on(name):
+    card = hardware.find("gpu")
+    found = {kernel: faults(name, kernel, device="cuda") for kernel in shipped(name, card.kind, card.arch)}
+    assert found and not any(found.values()), found
 
 
 @pytest.mark.parametrize("name", BUILT_IN)
-def test_cpu_kernels_handle_remainders_and_other_knobs(name):
+def test_cpu_kernels_handle_remainders_and_the_fast_one_uses_threads_and_vectors(name, monkeypatch, tmp_path):
+    monkeypatch.setenv("WARPKIT_CACHE", str(tmp_path))
+    monkeypatch.setattr(warpkit, "cpp", warpkit.cpp.__wrapped__)  # so that the library lands there
     assert faults(name, "starter_cpu") == faults(name, "fast_cpu", last_knobs=True) == []
+    code = subprocess.check_output(["objdump", "-d", next(tmp_path.glob("*.so"))], text=True)
+    assert "GOMP_parallel" in code
+    if "avx2" in hardware.find("cpu").features:
+        assert re.search(r"%[yz]mm", code)
 
 
 @pytest.mark.skipif(os.uname().machine != "x86_64", reason="the portable path is the only one here")
@@ -59,11 +110,12 @@ def test_fast_cpu_kernels_are_right_without_avx(name, monkeypatch):
     assert faults(name, "fast_cpu") == []
 
 
-def test_gpu_starters_are_right_in_tritons_interpreter():
+def test_triton_kernels_are_right_in_tritons_interpreter():
     triton = pytest.importorskip("triton", minversion="3.7", reason="older interpreters fail on run-time loop bounds")
+    cases = [(name, "starter_gpu") for name in AWKWARD] + [("mxfp4-mm", "fast_gfx950", last) for last in (False, True)]
     code = (
         f"import runpy; tests = runpy.run_path({str(Path(__file__))!r}); "
-        "print([fault for name in tests['AWKWARD'] for fault in tests['faults'](name, 'starter_gpu')])"
+        f"print([fault for case in {cases} for fault in tests['faults'](*case)])"
     )
     printed = subprocess.check_output([sys.executable, "-c", code], env=os.environ | {"TRITON_INTERPRET": "1"})
     assert printed == b"[]\n", triton.__version__
@@ -73,7 +125,7 @@ def test_gpu_starters_are_right_in_tritons_interpreter():
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_every_shipped_kernel_is_ok_in_the_evaluator(name, target):
     with Evaluator(name, target) as evaluator:
-        kernels = shipped(name, evaluator.setup.hardware.kind)
+        kernels = offered(name, evaluator)
         verdicts = {kernel: evaluator.evaluate(source) for kernel, source in kernels.items()}
     assert {
         kernel: (verdict.status, verdict.message) for kernel, verdict in verdicts.items() if verdict.status != "ok"

@@ -13,11 +13,15 @@ _SUFFIXES = {"cpu": ("cpu",), "cuda": ("gpu", "cuda"), "hip": ("gpu", "hip")}
 _TUNED = re.compile(r"^TUNED\b[^=\n]*= (\{.*\}|\{\n(?: .*\n)*\})", re.M)
 
 
-def shipped(problem: str, kind: str) -> dict[str, Source]:
-    """A problem's kernels for one kind of hardware, by names such as `starter_gpu`. The starter comes first."""
+def shipped(problem: str, kind: str, arch: str = "") -> dict[str, Source]:
+    """A problem's kernels for one kind of hardware, by names such as `starter_gpu`. The starter comes first.
+
+    A name that ends in an architecture, such as `fast_sm90`, is offered only to that `arch`.
+    """
     if problem not in BUILT_IN:
         return {}
-    paths = [path for suffix in _SUFFIXES[kind] for path in (FOLDER / problem).glob(f"*_{suffix}.py")]
+    suffixes = (*_SUFFIXES[kind], arch.replace("_", ""))
+    paths = [path for path in (FOLDER / problem).glob("*.py") if path.stem.rpartition("_")[2] in suffixes]
     paths.sort(key=lambda path: (not path.stem.startswith("starter"), path.stem))
     return {path.stem: read_source(path) for path in paths}
 
