@@ -37,15 +37,21 @@ def stopped_runs(folder, url, number):
     """Fork each run from here, so that the SDK is imported once. After each, wait for the test to look."""
     import openai.resources.chat  # noqa: F401
 
+    def awaited(event):
+        """Every third run gets as far as a reply's verdict, however busy the machine is."""
+        return turn % 3 or "another way" in event.text
+
     def child():
         signal.signal(signal.SIGINT, signal.default_int_handler)
         try:
-            resume(folder, url, lambda event: running.set())
+            resume(folder, url, lambda event: awaited(event) and running.set())
         except KeyboardInterrupt:
             sys.exit(130)
 
     moments, context = random.Random(number), multiprocessing.get_context("fork")
+    turn = 0
     while sys.stdin.readline():
+        turn += 1
         running = context.Event()
         process = context.Process(target=child)
         process.start()

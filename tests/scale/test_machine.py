@@ -1,5 +1,6 @@
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import psutil
@@ -121,3 +122,10 @@ def test_tell_never_takes_a_host_from_the_store(tmp_path):
     Path(str(prompt).replace(".prompt.", ".reply.")).write_text(rewrite(5))
     with pytest.raises(UsageError, match="name that machine again with --target"):
         api.tell(tmp_path, db=tmp_path / "s.db")
+
+
+def test_a_server_ends_when_heartbeats_stop():
+    script = "from warpwright.evaluator import link; link.SILENCE_SECONDS = 1; link.serve(print)"
+    with subprocess.Popen([sys.executable, "-c", script], stdin=subprocess.PIPE, bufsize=0) as server:
+        server.stdin.write(b"\n")
+        assert server.wait(60) == -signal.SIGALRM

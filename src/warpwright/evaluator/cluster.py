@@ -65,7 +65,7 @@ def places(nodes: Sequence[Message], kind: Mapping[str, float]) -> dict[str, str
         if all(node["resources"].get(name, 0) >= amount for name, amount in kind.items()):
             name = f"node {node['id'][:6]} ({node['host']})"
             gpus = [f"GPU {number} of {name}" for number in range(int(node["resources"].get("GPU", 0)))]
-            found |= dict.fromkeys(gpus if "GPU" in kind else [name], node["id"])
+            found |= dict.fromkeys(gpus if "GPU" in kind else [name], str(node["id"]))
     return found
 
 

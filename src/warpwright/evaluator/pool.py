@@ -195,8 +195,8 @@ class Pool:
             started = time.monotonic()
             try:
                 (worker or self._start(name, seat)).lost.wait()
-            except WarpwrightError as error:
-                self._failed(name, error)
+            except Exception as error:  # nobody waits for this thread, so the callers must be told
+                self._failed(name, error if isinstance(error, WarpwrightError) else MachineError(repr(error)))
                 if isinstance(error, UsageError):
                     return
             finally:

@@ -85,7 +85,7 @@ class Bridge:
 
 
 def _gist(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0][:300]
+    return str(error).strip().partition("\n")[0][:600]
 
 
 if __name__ == "__main__":
