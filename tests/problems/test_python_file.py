@@ -7,10 +7,12 @@ import cloudpickle
 import pytest
 import torch
 
+from warpwright.cli.app import run
 from warpwright.errors import UsageError
 from warpwright.problems import load, resolve
 from warpwright.problems.audit import audit
 from warpwright.problems.base import role
+from warpwright.records import aggregate
 
 TEXT = '''"""Scale a vector."""
 from __future__ import annotations
@@ -89,6 +91,8 @@ def test_the_files_classes_reach_a_process_that_cannot_read_it(path):
         ('{"n": 128}', '{"m": 128}', "inputs cannot be called as inputs(device, m)"),
         ("0.1, 0", "0.1, -1", "ATOL must be a finite number"),
         ("0.1, 0", "'0.1', 0", "RTOL must be a finite number"),
+        ("TESTS =", "SHAPE_WEIGHTS = [1]\nTESTS =", "SHAPE_WEIGHTS must be a list with one number above 0 for each"),
+        ("TESTS =", "SHAPE_WEIGHTS = [1, 0]\nTESTS =", "SHAPE_WEIGHTS must be"),
         ("def reference", "def ref", "the function reference(data) is missing"),
         ("TESTS =", "check = lambda output: None\nTESTS =", "check cannot be called as check(data, output, expected)"),
         ("def reference(data):", "def reference(data)", "scale.py:19: loading it raised SyntaxError"),
@@ -139,3 +143,16 @@ def test_the_example_in_the_docs_is_a_sound_problem(tmp_path):
     (tmp_path / "rmsnorm.py").write_text(page.split("```python\n")[1].split("```")[0])
     problem = load(str(tmp_path / "rmsnorm.py"))
     assert audit(problem, "cpu", None) == (problem, "full")
+
+
+def test_the_example_is_a_sound_problem_with_a_constant_and_weighted_shapes(tmp_path, capsys):
+    path = tmp_path / "my norm.py"
+    assert run(["problems", "--example", str(path)]) == 0
+    problem, kind = audit(load(str(path)), "cpu", None)
+    assert "+" not in problem.version
+    assert role(problem.generate(problem.tests("cpu")[0], 0, "cpu", kind)[1]) == "constant"
+    assert aggregate([1, 52], problem.brief("cpu").ranking) == 2
+    assert run(["problems", str(path)]) == 0 and "weighted mean" in capsys.readouterr().out
+    path.write_text("mine")
+    assert run(["problems", "--example", str(path)]) == 2 and path.read_text() == "mine"
+    assert run(["problems", "--example", str(tmp_path / "missing/a.py")]) == 2

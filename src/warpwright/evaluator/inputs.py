@@ -35,6 +35,7 @@ class Inputs:
         self.problem, self._device, self._budget = problem, device, budget
         # A cache of one or two huge sets would save little, and take the room that making the others needs.
         self._largest_cached = budget // 4
+        self._stateful = False  # whether a call changes its inputs' Python objects, such as a cache's length
         self._turns = itertools.count(1)
         self._samples: dict[str, Any] = {}
         self._cached: dict[tuple[str, str, int], InputSet] = {}
@@ -62,8 +63,10 @@ class Inputs:
             if large := len(image) > _LARGE_BYTES:
                 inputs = None  # the reference may need the room, so it reads the image
                 inputs = layout.over(_protected(layout, image))
+            before = self._state(inputs)
             expected = self._expected(shape, inputs)
-            if _has_state(inputs) and describe(inputs, self._device)[0].skeleton != layout.skeleton:
+            self._stateful |= self._state(inputs) != before
+            if self._stateful:
                 layout = replace(layout, turn=next(self._turns))
             del inputs
             bound = self.problem.bound(layout.over(layout.storages(image)), expected, data)
@@ -83,6 +86,11 @@ class Inputs:
             image[region.bytes] = content
         return layout, image
 
+    def _state(self, inputs: Any) -> bytes:
+        """The inputs' modules and other objects, without their tensors."""
+        objects = [leaf for leaf in leaves(inputs) if not isinstance(leaf, torch.Tensor | int | float | str | None)]
+        return describe(objects, self._device)[0].skeleton if objects else b""
+
     def _expected(self, shape: Shape, inputs: Any) -> Any:
         """A check that does not read it gets one sample for each shape, which only tells the output's size."""
         if self.problem.needs_expected:
@@ -96,10 +104,6 @@ def _protected(layout: Layout, image: torch.Tensor) -> list[torch.UntypedStorage
     """The image's regions, with copies of those that the reference may overwrite."""
     pairs = zip(layout.regions, layout.storages(image), strict=True)
     return [storage.clone() if region.role == "writable" else storage for region, storage in pairs]
-
-
-def _has_state(inputs: Any) -> bool:
-    return not all(isinstance(leaf, torch.Tensor | int | float | str | None) for leaf in leaves(inputs))
 
 
 def _hollow(leaf: Any) -> Any:

@@ -103,6 +103,14 @@ class _Case:
         torch.manual_seed(self.seed + 1)
         return not torch.equal(after, state())
 
+    def is_rounding_noise(self) -> bool:
+        """Whether nudging the inputs changes the output wholly, as it does the mean of normalised values."""
+        nudged = self._generate(self.seed)
+        for tensor in dict.fromkeys(tensors(nudged)):
+            if tensor.dtype == torch.float32 and role(tensor) != "constant" and 0 not in tensor.stride():
+                tensor.mul_(1 + 2**-21)
+        return Strict(self.problem).too_far("output", self.problem.reference(nudged), self.expected) is not None
+
     def non_finite(self) -> int:
         parts = (part for tensor in tensors(self.expected) for (part,) in chunks(plain(tensor)))
         return sum(int((~part.isfinite()).count_nonzero()) for part in parts)
@@ -144,11 +152,10 @@ def holes(problem: Problem, shape: Shape, device: str) -> list[str]:
     """The trivial outputs that pass at one shape. Raises UsageError if the reference itself is at fault."""
     found: list[str] = []
     for seed in _SEEDS:
-        with _within_memory(problem, shape):
-            case = _Case(problem, shape, seed, device)
-            if not found:
-                case.require_reference_passes()
-            found = [name for name in case.passing() if name in found or not found]
+        case = _Case(problem, shape, seed, device)
+        if not found:
+            case.require_reference_passes()
+        found = [name for name in case.passing() if name in found or not found]
         del case  # two of them may not fit on the device
         if not found:
             break
@@ -165,8 +172,11 @@ def _extremes(problem: Problem, device: str) -> list[Shape]:
 
 def _remedies(problem: Problem, shape: Shape, device: str) -> Iterator[Problem]:
     """Hardened forms of the problem, the mildest first."""
-    yield Strict(problem)
-    non_finite = _Case(problem, shape, _SEEDS[0], device).non_finite()
+    case = _Case(problem, shape, _SEEDS[0], device)
+    # No kernel could match rounding noise, so a stricter check of it is no remedy.
+    non_finite, noise = case.non_finite(), case.is_rounding_noise()
+    del case
+    yield from () if noise else [Strict(problem)]
     for signs, octaves in _WIDENINGS:
         wide = Wide(problem, signs, octaves)
         try:
@@ -175,7 +185,7 @@ def _remedies(problem: Problem, shape: Shape, device: str) -> Iterator[Problem]:
                 continue
         except UsageError:
             continue
-        yield from (wide, Strict(wide))
+        yield from [wide] if noise else [wide, Strict(wide)]
 
 
 def _sound(problem: Problem, shapes: list[Shape], device: str) -> bool:
@@ -187,13 +197,17 @@ def _sound(problem: Problem, shapes: list[Shape], device: str) -> bool:
 
 def _hardened(problem: Problem, device: str) -> Problem:
     shapes = _extremes(problem, device)
-    flaws = [(shape, found) for shape in shapes if (found := holes(problem, shape, device))]
+    flaws = []
+    for shape in shapes:
+        with _within_memory(problem, shape):
+            flaws += [(shape, found)] if (found := holes(problem, shape, device)) else []
     if not flaws:
         return problem
     shape, found = flaws[0]
-    for remedy in _remedies(problem, shape, device):
-        if _sound(remedy, shapes, device):
-            return remedy
+    with _within_memory(problem, shape):
+        for remedy in _remedies(problem, shape, device):
+            if _sound(remedy, shapes, device):
+                return remedy
     raise UsageError(
         f"problem {problem.name} is refused: at {shape_label(shape)}, returning {' or '.join(found)} passes its check, "
         "and neither a stricter check nor wider inputs stop that"

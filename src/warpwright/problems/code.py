@@ -39,6 +39,11 @@ def blamed(what: str, *scripts: Script) -> Iterator[None]:
         raise UsageError(f"{where}: {what} raised {type(error).__name__}: {cause}") from error
 
 
+def _parsed(script: Script) -> Iterator[ast.AST]:
+    with blamed("loading it", script):
+        return ast.walk(ast.parse(script.text, script.place))
+
+
 class Modules:
     """Scripts that import each other by name. Venues reuse those names, so they never reach `sys.modules`."""
 
@@ -75,6 +80,14 @@ class Modules:
             finally:
                 del sys.modules[module.__name__]
         return self._loaded[name]
+
+    def only_pytorch(self) -> bool:
+        """Whether no script imports a library that could launch kernels of its own."""
+        nodes = [node for script in self._scripts.values() for node in _parsed(script)]
+        names = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
+        names += [f"{node.module}.{a.name}" for node in nodes if isinstance(node, ast.ImportFrom) for a in node.names]
+        harmless = {"torch", "numpy", "einops", *sys.stdlib_module_names, *self._scripts} - {"ctypes"}
+        return all(name.partition(".")[0] in harmless and "cpp_extension" not in name for name in names)
 
     def function(self, module: str, name: str) -> Callable[..., Any]:
         function: Callable[..., Any] | None = vars(self[module]).get(name)

@@ -195,12 +195,8 @@ class Bundle:
         self.raw_workloads.append(raw)
 
     def _blob(self, name: str, where: str) -> Path:
-        """SOL-ExecBench's paths start at its checkout, or somewhere above FLASHINFER_TRACE_DIR."""
-        tries = [self.root / name]
-        if self.venue == "sol":
-            parts, trace = Path(name).parts, os.environ.get("FLASHINFER_TRACE_DIR")
-            tries += [parent / name for parent in self.root.parents]
-            tries += [Path(trace, *parts[start:]) for start in range(len(parts))] if trace else []
+        """SOL-ExecBench's paths start at its checkout, which is some folder above the problem."""
+        tries = [folder / name for folder in (self.root, *(self.root.parents if self.venue == "sol" else ()))]
         if found := next((path for path in tries if os.path.isfile(path)), None):
             return Path(os.path.normpath(found))
         raise UsageError(f"{where}: there is no file at {os.path.normpath(tries[0])}")

@@ -68,7 +68,7 @@ class DefinitionProblem(Imported):
         self._run = self._modules.function("reference", "run")
         shapes = self._name_workloads()
         self._numbers = {shape_label(shape): number for number, shape in enumerate(shapes)}
-        super().__init__([], shapes, Baseline(functools.partial(_bare_reference, self._script)))
+        super().__init__([], shapes, Baseline(functools.partial(_bare_reference, self._script)), self._modules)
         lenient = definition.op_type == "moe" or "moe_fp8_block_scale" in definition.name
         fixed = Limits(required_matched_ratio=0.95 if lenient else 1)
         self._limits = [workload.tolerance if self._sol else fixed for workload in bundle.workloads]

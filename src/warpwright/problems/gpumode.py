@@ -112,8 +112,9 @@ class GpuModeTask(Imported):
         python = sorted((name for name in files if name.endswith(".py")), key=lambda name: name != "reference.py")
         self._scripts = {name[:-3]: Script(str(task.sources[name]), files[name]) for name in python}
         tests, benchmarks = task.shapes()
-        super().__init__(tests, benchmarks, Baseline(functools.partial(_bare_reference, self._scripts)))
         self._on = functools.cache(lambda device: _modules(self._scripts, device, self._remembering))
+        baseline = Baseline(functools.partial(_bare_reference, self._scripts))
+        super().__init__(tests, benchmarks, baseline, self._on("cpu"))
         self._known: tuple[list[int], Any] | None = None
         self._skips_initialising = False
         self._require_usual_interface()

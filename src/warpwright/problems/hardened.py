@@ -75,9 +75,9 @@ class Strict(_Wrapper):
         super().__init__(inner, "strict", note)
 
     def check(self, inputs: Any, output: Any, expected: Any, bound: Any) -> str | None:
-        return super().check(inputs, output, expected, bound) or self._too_far("output", output, expected)
+        return super().check(inputs, output, expected, bound) or self.too_far("output", output, expected)
 
-    def _too_far(self, name: str, output: Any, expected: Any) -> str | None:
+    def too_far(self, name: str, output: Any, expected: Any) -> str | None:
         if isinstance(expected, float):
             output, expected = (torch.tensor(value, dtype=torch.float64) for value in (output, expected))
         if isinstance(expected, torch.Tensor):
@@ -98,7 +98,7 @@ class Strict(_Wrapper):
                 item = output[key]
             except (LookupError, TypeError):
                 return f"{name}[{key!r}] is missing"
-            if message := self._too_far(f"{name}[{key!r}]", item, expected[key]):
+            if message := self.too_far(f"{name}[{key!r}]", item, expected[key]):
                 return message
         return None
 

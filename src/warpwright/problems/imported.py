@@ -11,6 +11,7 @@ import torch
 
 from warpwright.problems import sizing
 from warpwright.problems.base import Cost, Problem, volume, writable
+from warpwright.problems.code import Modules
 from warpwright.problems.nested import tensors
 from warpwright.records import Shape, shape_label
 
@@ -36,7 +37,11 @@ class Baseline:
 class Imported(Problem):
     data_kinds = ("venue",)
 
-    def __init__(self, tests: list[Shape], benchmarks: list[Shape], baseline: Callable[[Any], Any]) -> None:
+    def __init__(
+        self, tests: list[Shape], benchmarks: list[Shape], baseline: Callable[[Any], Any], code: Modules
+    ) -> None:
+        # Another library's kernel would be launched on the meta device's null pointers, and ruin the judge's context.
+        self._sketchable = code.only_pytorch()
         self._shapes = {"cuda": (tests, benchmarks)}
         self._sketches: dict[str, sizing.Sketch] = {}
         self._written: dict[int, list[int]] = {}
@@ -67,6 +72,8 @@ class Imported(Problem):
         return inputs
 
     def sketched(self, shape: Shape) -> sizing.Sketch:
+        if not self._sketchable:
+            return sizing.Sketch()
         if (label := shape_label(shape)) not in self._sketches:
             self._sketches[label] = sizing.sketch(lambda: self.draw(shape, 0, "meta"), self.reference)
         return self._sketches[label]

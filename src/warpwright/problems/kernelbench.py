@@ -60,7 +60,7 @@ class KernelBenchFile(Imported):
         names = [name for statement in ast.parse(text).body for name in _literal_names(statement)]
         self._constants = {name: vars(modules["problem"]).get(name) for name in names}
         shape: Shape = {key: size for name, value in self._constants.items() for key, size in _sizes(name, value)}
-        super().__init__([], [shape], _forward)
+        super().__init__([], [shape], _forward, modules)
         self._built: dict[tuple[str, str], tuple[Modules, torch.nn.Module]] = {}
         self.name, self.version = path.stem, digest(text)[:12]
         level, number = re.fullmatch(r"level(\d+)", path.parent.name), re.match(r"(\d+)_", path.name)

@@ -97,11 +97,12 @@ def halved(shape: Shape, sketched: Callable[[Shape], Sketch]) -> Shape:
 
 
 def _moves(shape: Shape) -> Iterator[tuple[str, ...]]:
-    """The sizes to halve, largest first. Equal ones are tried together first, since they may have to stay equal."""
+    """The sizes to halve, largest first. Close ones go together first, since a size may have to exceed another."""
     sizes = {key: value for key, value in shape.items() if isinstance(value, int) and value >= _SMALLEST_HALVED}
     for size in sorted(set(sizes.values()), reverse=True):
         equal = tuple(key for key in sizes if sizes[key] == size)
-        yield from dict.fromkeys([equal, *zip(equal)])
+        close = tuple(key for key in sizes if size <= 2 * sizes[key] <= 2 * size)
+        yield from dict.fromkeys([close, equal, *zip(equal)])
 
 
 def outline(name: str, value: Any) -> str:
