@@ -99,7 +99,7 @@ def test_cpu_kernels_handle_remainders_and_the_fast_one_uses_threads_and_vectors
     code = subprocess.check_output(["objdump", "-d", next(tmp_path.glob("*.so"))], text=True)
     assert "GOMP_parallel" in code
     if "avx2" in hardware.find("cpu").features:
-        assert re.search(r"%[yz]mm", code)
+        assert re.search(r"\bv(psrl|pmadd|fmadd\d+ps|shufps)", code)
 
 
 @pytest.mark.skipif(os.uname().machine != "x86_64", reason="the portable path is the only one here")
