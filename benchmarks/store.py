@@ -1,16 +1,18 @@
 """How long the commands that only read take, start-up included, on a store of 100,000 candidates.
 
-python benchmarks/store.py [CANDIDATES]
+python benchmarks/store.py [CANDIDATES [STORE]]
+
+A STORE is kept, and reused if it exists.
 """
 
 import random
-import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
+from warpwright import api
 from warpwright.db import Store, Usage
 from warpwright.records import Brief, Duel, Hardware, Setup, ShapeResult, Source, Verdict
 
@@ -31,8 +33,8 @@ def made_up_setup() -> Setup:
     return Setup(brief=brief, hardware=hardware, data="full", timer="none", libraries={})
 
 
-def fill(path: Path, count: int) -> str:
-    """Record one made-up run, with a model call for each candidate, and return the ID of its best."""
+def fill(path: Path, count: int) -> None:
+    """Record one made-up run, with a model call for each candidate."""
     setup = made_up_setup()
     board, environment, generator = setup.board, setup.key, random.Random(0)
     with Store(path) as store:
@@ -52,8 +54,6 @@ def fill(path: Path, count: int) -> str:
                 best = candidate
         each_ms = (time.perf_counter() - started) / count * 1e3
     print(f"{count:,} candidates, {path.stat().st_size / 1e6:.0f} MB, {each_ms:.2f} ms to record each")
-    assert best
-    return best.id
 
 
 def seconds(arguments: list[str], folder: str) -> float:
@@ -64,10 +64,13 @@ def seconds(arguments: list[str], folder: str) -> float:
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
-        best = fill(Path(folder, "big.db"), int(sys.argv[1]) if sys.argv[1:] else 100_000)
+        store = Path(sys.argv[2] if sys.argv[2:] else f"{folder}/big.db").absolute()
+        if not store.exists():
+            fill(store, int(sys.argv[1]) if sys.argv[1:] else 100_000)
+        best = api.best(PROBLEM, db=store).id
         reading = [["best", PROBLEM], ["show", best], ["lineage", best], ["runs"], ["candidates", PROBLEM]]
-        for command in [["--help"], *([*command, "--db", "big.db"] for command in reading)]:
-            print(f"{command[0]:<12}{statistics.median(seconds(command, folder) for _ in range(7)):.2f} s")
+        for command in [["--help"], *([*command, "--db", str(store)] for command in reading)]:
+            print(f"{command[0]:<12}{min(seconds(command, folder) for _ in range(7)):.2f} s")
 
 
 if __name__ == "__main__":

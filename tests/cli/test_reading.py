@@ -23,6 +23,12 @@ def test_best_is_the_duel_winner_with_its_ratios_checks_and_cost(cli, history):
     assert "1 model call, 1,234 tokens, cost $0.50 (m1)" in text
 
 
+def test_best_says_how_long_its_run_had_lasted(cli, history):
+    with Store("warpwright.db") as store:
+        store.db.update("runs", 1, started_at=store.candidates.get(history.best).created_at - 62)
+    assert "candidate 3 of run 1, proposed within 1m02s" in cli("best", "toy").out
+
+
 def test_a_target_chooses_the_board(cli, history):
     assert cli("best", "toy", "--target", "H100", "--json").json["id"] == history.best
     assert cli("best", "toy", "--target", "b200").refused(1, f"{history.compiled} is compiled")

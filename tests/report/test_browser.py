@@ -123,12 +123,12 @@ def test_an_open_page_follows_a_search_to_its_end(search, visit, tmp_path, monke
     monkeypatch.setattr(report.page, "LEAST_PAUSE_SECONDS", 0.1)
     root = search.add(20, wins=True)
     following = report.follow("my #1 report.html", sleep=lambda seconds: None)
-    page = visit(next(following))
+    page = visit(first := next(following))
     pane(page, root, "Source")
     assert "live" in page.text_content("#written")
 
     child = search.add(10, root, wins=True)
-    next(following)
+    assert next(following).bytes == first.bytes
     page.wait_for_selector(f"body[data-drawn^='{child}'][data-drawn*='Source']")
 
     search.end()

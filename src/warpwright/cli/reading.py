@@ -11,21 +11,6 @@ from warpwright.cli.output import code, report
 LISTED = 30
 
 
-def problems(
-    problem: Annotated[str | None, typer.Argument(metavar="[PROBLEM]", help="A name or path to describe.")] = None,
-    db: Db = None,
-    json: Json = False,
-) -> None:
-    """List the built-in problems, or describe one."""
-    from warpwright import api
-    from warpwright.cli import render
-
-    if problem is None:
-        report(api.problems(), json, render.problems)
-    else:
-        report(api.problem(problem), json, render.problem)
-
-
 def best(problem: Problem, target: StoredTarget = None, data: Data = None, db: Db = None, json: Json = False) -> None:
     """Show the best candidate beside the baseline and the floor."""
     from warpwright import api

@@ -171,7 +171,9 @@ def _facts(result: Detail) -> list[tuple[str, str]]:
     if spend := result.spend:
         bought = f"{count(spend.calls, 'model call')}, {count(spend.tokens, 'token')}, cost {dollars(spend.cost)}"
         model = f" ({result.call.model})" if result.call and result.call.model else ""
-        found = f"candidate {spend.candidates:,} of run {result.run}, proposed within {duration(result.found_s or 0)}"
+        found = f"candidate {spend.candidates:,} of run {result.run}"
+        if result.found_s and result.found_s >= 1:
+            found += f", proposed within {duration(result.found_s)}"
         facts.append(("Cost", f"{found}, after {bought if spend.calls else 'no model calls'}{model}"))
     return facts
 

@@ -134,5 +134,5 @@ $("boards").onchange = (event) => (location.hash = event.target.value);
 matchMedia("(prefers-color-scheme: dark)").onchange = () => render(false);
 receive(JSON.parse($("state").textContent)).then(() => {
   $("progress").on("plotly_click", ({ points }) => choose(view.board.candidates[points[0].customdata]));
-  if (view.state.feed) setTimeout(poll, view.state.pause * 1000);
+  if (view.state.feed) poll();
 });

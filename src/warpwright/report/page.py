@@ -20,6 +20,7 @@ from warpwright.report import payload
 NAME = "report.html"
 LEAST_PAUSE_SECONDS = 2.0
 IDLE_SHARE = 10  # a follower rests this many times as long as it worked, to leave the cores to the search
+PAGE_SECONDS = 60.0  # a follower rewrites the page itself only this often, as most of it never changes
 
 _MARK = b"<!-- Warpwright report -->"
 _SCRIPTS = ("text.js", "charts.js", "tree.js", "detail.js", "app.js")
@@ -42,7 +43,7 @@ def write(
     db: StorePath = None,
 ) -> Report:
     """Report on the store, or on one problem. Without `force`, only an earlier report is replaced."""
-    return _write(_destination(Path(output), force), problem, target, data, db, None)
+    return _write(_destination(Path(output), force), problem, target, data, db)
 
 
 def follow(
@@ -58,10 +59,13 @@ def follow(
     """As `write`, again and again until no search runs. An open page takes the news from a file beside it."""
     path = _destination(Path(output), force)
     feed = path.with_name(f"{path.name}.live.js")
+    due = 0.0
     try:
         while True:
             started = time.monotonic()
-            report = _write(path, problem, target, data, db, feed)
+            report = _write(path, problem, target, data, db, feed, feed_only=started < due and path.exists())
+            if started >= due:
+                due = started + PAGE_SECONDS
             worked = time.monotonic() - started
             yield report
             if not report.running:
@@ -89,7 +93,14 @@ def _is_report(path: Path) -> bool:
 
 
 def _write(
-    path: Path, problem: str | None, target: str | None, data: str | None, db: StorePath, feed: Path | None
+    path: Path,
+    problem: str | None,
+    target: str | None,
+    data: str | None,
+    db: StorePath,
+    feed: Path | None = None,
+    *,
+    feed_only: bool = False,
 ) -> Report:
     started = time.time()
     with histories(problem, target, data=data, db=db) as found, ThreadPoolExecutor() as packer:
@@ -104,7 +115,8 @@ def _write(
         path.parent.mkdir(parents=True, exist_ok=True)
         if live:
             _replace(live, f"receive({text})")
-        _replace(path, _html(text))
+        if not (live and feed_only):
+            _replace(path, _html(text))
     except OSError as error:
         raise UsageError(f"cannot write {path}: {error.strerror}") from error
     candidates = sum(len(history.steps) for history in found)

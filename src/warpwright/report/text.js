@@ -85,13 +85,26 @@ function coloured(line) {
 
 const linesOf = (text) => (text ? text.replace(/\n$/, "").split("\n") : []);
 
-function codeLine(kind, number, text) {
-  const line = el(`div.line.${kind}`, coloured(text), "\n");
+/** For each line, whether it lies in a docstring: triple quotes that open at the start of a line. */
+function docstrings(lines) {
+  let open = false, prose = false;
+  return lines.map((line) => {
+    if (!open) prose = /^\s*r?"""/.test(line);
+    if (line.split('"""').length % 2 === 0) open = !open;
+    return prose;
+  });
+}
+
+function codeLine(kind, number, text, prose) {
+  const line = el(`div.line.${kind}`, prose ? el("span.comment", text) : coloured(text), "\n");
   line.dataset.number = number;
   return line;
 }
 
-const source = (text) => el("div.code", linesOf(text).map((line, index) => codeLine("same", index + 1, line)));
+function source(text) {
+  const lines = linesOf(text), prose = docstrings(lines);
+  return el("div.code", lines.map((line, index) => codeLine("same", index + 1, line, prose[index])));
+}
 
 /** A longest common subsequence, as [kind, line] pairs. Where the table would be huge, all of the middle differs. */
 function changes(before, after) {
@@ -118,16 +131,18 @@ function changes(before, after) {
 
 function difference(before, after) {
   const all = changes(linesOf(before), linesOf(after)), shown = [];
-  let number = 0, skipped = 0;
+  const [oldProse, newProse] = [before, after].map((text) => docstrings(linesOf(text)));
+  let oldNumber = 0, number = 0, skipped = 0;
   const flush = () => {
     if (skipped) shown.push(el("div.gap", count(skipped, "unchanged line")));
     skipped = 0;
   };
   all.forEach(([kind, line], index) => {
+    if (kind !== "added") oldNumber++;
     if (kind !== "removed") number++;
     if (all.slice(Math.max(0, index - 3), index + 4).every(([near]) => near === "same")) return void skipped++;
     flush();
-    shown.push(codeLine(kind, kind === "removed" ? "" : number, line));
+    shown.push(kind === "removed" ? codeLine(kind, "", line, oldProse[oldNumber - 1]) : codeLine(kind, number, line, newProse[number - 1]));
   });
   flush();
   return el("div.code", shown);
