@@ -69,7 +69,8 @@ def speed():
 
 def stretched(fraction):
     """The GEMV, with each block idling at its end for a fraction of the time that it has run."""
-    idle = f"for (const long long end = clock64() + (clock64() - began) * {fraction:.4f}f; clock64() < end;);"
+    wait = f"(clock64() - began) * {round(4096 * fraction)} / 4096"
+    idle = f"for (const long long end = clock64() + {wait}; clock64() < end;);"
     text = GEMV.replace("    __shared__ float", "    const long long began = clock64();\n    __shared__ float")
     return candidate(text.replace("    __syncthreads();", f"    __syncthreads();\n    {idle}"))
 

@@ -3,6 +3,7 @@
 from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import cache
+from statistics import median
 
 import torch
 
@@ -32,6 +33,10 @@ class Calibration:
     def cross_checked_us(self, samples: list[Sample]) -> float:
         """The median time, plus whatever the judge's clock saw in every call and the runner did not account for."""
         return timing.typical_us(samples) + max(0.0, timing.overhead_us(samples) - self.overhead_us - self.slack_us)
+
+    def charges(self, samples: list[Sample]) -> bool:
+        """Whether a cross-check has added to what the runner measured."""
+        return self.cross_checked_us(samples) > 1.002 * median(sample.time_us - sample.charged_us for sample in samples)
 
 
 class _Repeating(Supply):

@@ -7,7 +7,7 @@ from warpwright.evaluator.failure import CandidateFailure
 from warpwright.evaluator.inspection import Inspection
 from warpwright.evaluator.judge import Judge, failed
 from warpwright.evaluator.processes import Workspace
-from warpwright.evaluator.protocol import Supply, check_tests, time_shapes
+from warpwright.evaluator.protocol import Supply, check_tests
 from warpwright.records import Duel, Source
 
 _CALLS = 15
@@ -54,7 +54,7 @@ def _alternate(judge: Judge, workspaces: list[Workspace]) -> Duel:
     with judge.turn([(workspace, judge.build(workspace)) for workspace in workspaces]) as sessions:
         supply = Supply(judge.inputs, fresh=True)
         check_tests(sessions[0], judge.plan, supply)
-        samples = time_shapes(sessions, judge.plan, supply, _CALLS)
+        samples = judge.timed(sessions, supply, _CALLS)
         verdicts = [judge.verdict(session, own) for session, own in zip(sessions, samples, strict=True)]
     alone = Duel(verdict=verdicts[0], won=True)
     if len(verdicts) == 1:

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from statistics import median
 from typing import TypeVar
@@ -21,7 +22,7 @@ from warpwright.evaluator.forms import call_form
 from warpwright.evaluator.inputs import Inputs
 from warpwright.evaluator.layout import describe
 from warpwright.evaluator.processes import ForkServer, Workspace
-from warpwright.evaluator.protocol import Plan, Supply, check_tests, time_shapes
+from warpwright.evaluator.protocol import Hopeless, Plan, Supply, check_tests, never, time_shapes
 from warpwright.evaluator.session import Session
 from warpwright.evaluator.timing import Sample
 from warpwright.evaluator.workshop import Built, Workshop
@@ -33,6 +34,7 @@ VERSION = "1"
 CALLS = 9
 # A shape is not repeated further once a call is this far behind the best's.
 _HOPELESS_RATIO = 1.5
+_RETIMINGS = 3
 
 T = TypeVar("T")
 
@@ -140,8 +142,25 @@ class Judge:
             if session.interpreted:
                 message = "right on the test shapes in Triton's interpreter; not timed"
                 return Verdict(status="checked", message=message, output=session.child.output())
-            (samples,) = time_shapes([session], self.plan, supply, CALLS, hopeless)
+            (samples,) = self.timed([session], supply, CALLS, hopeless)
             return self.verdict(session, samples)
+
+    def timed(
+        self, sessions: list[Session], supply: Supply, calls: int, hopeless: Hopeless = never
+    ) -> list[list[list[Sample]]]:
+        """The timed calls by session and shape. A stall of the machine is charged as hidden work is, but it passes."""
+        samples = time_shapes(sessions, self.plan, supply, calls, hopeless)
+        for index, calibration in enumerate(self.calibration.result()):
+            plan, before = replace(self.plan, benchmarks=[self.plan.benchmarks[index]]), None
+            for _ in range(_RETIMINGS):
+                now = [calibration.cross_checked_us(own[index]) for own in samples]
+                steady = before and all(abs(new / old - 1) < 0.05 for new, old in zip(now, before, strict=True))
+                if steady or not any(calibration.charges(own[index]) for own in samples):
+                    break
+                before = now
+                for own, again in zip(samples, time_shapes(sessions, plan, supply, calls, thorough=False), strict=True):
+                    own[index] = again[0]
+        return samples
 
     @contextmanager
     def turn(self, builds: Sequence[tuple[Workspace, "Future[Built]"]]) -> Iterator[list[Session]]:

@@ -15,6 +15,9 @@ _LATER = ", on a later call with new contents, at other addresses than the first
 # A shape stops being repeated once its calls have taken this long for each one that was wanted.
 _BUDGET_US_PER_CALL = 20_000
 
+# Whether to give up on the benchmark shape with this index.
+Hopeless = Callable[[int, list[Sample]], bool]
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -56,12 +59,16 @@ def check_moved(session: Session, plan: Plan, supply: Supply, shape: Shape) -> N
         session.call(supply.next(shape, kind), what, moved=True)
 
 
+def never(index: int, samples: list[Sample]) -> bool:
+    return False
+
+
 def time_shapes(
     sessions: Sequence[Session],
     plan: Plan,
     supply: Supply,
     calls: int,
-    hopeless: Callable[[int, list[Sample]], bool] = lambda number, samples: False,
+    hopeless: Hopeless = never,
     *,
     thorough: bool = True,
 ) -> list[list[list[Sample]]]:

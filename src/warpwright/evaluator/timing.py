@@ -43,6 +43,7 @@ class Sample:
     time_us: float  # until `attribute` has run, the host's time
     visit_us: float  # how much of the round trip the runner accounts for
     activities: list[Activity] = field(default_factory=list)
+    charged_us: float = 0.0  # how much of `time_us` is idle time between the marks
 
 
 def attribute(trace: list[Activity], samples: list[Sample]) -> None:
@@ -76,6 +77,7 @@ def attribute(trace: list[Activity], samples: list[Sample]) -> None:
             span = last.end_us - sample.activities[0].start_us
         allowed = _GAP_US if sample.ahead else _GAP_AFTER_SYNC_US
         sample.time_us = max(span, done.start_us - spin.end_us - allowed, 0.01)
+        sample.charged_us = sample.time_us - span
         sample.visit_us = idle.end_us - flush.start_us
     if position < len(theirs):
         raise _outside(theirs[position])
