@@ -89,3 +89,10 @@ def test_the_shipped_contest_kernels_keep_the_venues_rules(problem, kind):
 def test_any_text_survives_bundling_with_its_lines(text):
     assert ast.literal_eval(literal(text)) == text
     assert literal(text).count("\n") == text.count("\n")
+
+
+def test_a_task_that_times_a_graph_takes_knobs_but_no_launches_of_the_kits():
+    venue = VENUE.model_copy(update={"details": {"graph": True}})
+    assert "def choose" in render(Source(files={"kernel.py": "import warpkit\nwarpkit.choose\n"}), venue)
+    with pytest.raises(UsageError, match="times a CUDA graph"):
+        render(Source(files={"kernel.py": "import warpkit\nwarpkit.cuda\n"}), venue)

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from warpwright.candidates import kernelbench, solution_json
 from warpwright.candidates.definition import allocator
 from warpwright.candidates.files import read, read_source
+from warpwright.candidates.formats import FORMATS
 from warpwright.errors import UsageError
 from warpwright.records import Source, Venue
 
@@ -147,7 +148,7 @@ def test_a_model_new_draws_the_same_weights_and_is_exported_unchanged(linear, wr
 
 
 def test_a_candidate_becomes_a_model_new_that_runs_from_a_string(linear, write):
-    source = Source(files={"kernel.py": "def custom_kernel(data):\n    return data[0].layer(data[1]).tanh_()\n"})
+    source = Source(files={"kernel.py": "\ndef custom_kernel(data):\n    return data[0].layer(data[1]).tanh_()\n"})
     draft = kernelbench.render(linear.order(source))
     assert passes(linear.evaluate(write({"new.py": draft.text})))
     exec(draft.text, names := {})
@@ -256,3 +257,16 @@ def test_an_output_axis_that_no_input_has_comes_from_the_workloads():
     venue = Venue(name="sol", leaderboard="d", details={"definition": {"axes": axes} | specs, "workloads": workloads})
     exec(allocator(venue), names := {"torch": torch})
     assert [names["allocate"]((torch.ones(size),))[0].shape for size in (3, 5)] == [(2, 7), (4, 5)]
+
+
+def test_a_solution_that_uses_the_kit_is_exported_with_it(sol, write):
+    source = sol.source(write({"s.json": document({"main.py": "import warpkit\n" + FILLS}, language="python")}))
+    assert "def choose" in solution_json.flashinfer(sol.order(source)).text
+
+
+def test_a_solution_can_go_to_every_other_format(sol, write):
+    files = {"kernel.py": RETURNS.format("from helper import scaled"), "helper.py": HELPER}
+    path = write({"s.json": document(files, destination_passing_style=False, languages=["pytorch"])})
+    for name in ("gpumode", "flashinfer", "kernelbench", "module"):
+        draft = FORMATS[name].render(sol.order(sol.source(path)), True)
+        assert passes(sol.evaluator.evaluate(draft.probe or sol.source(write({FORMATS[name].file_name: draft.text}))))

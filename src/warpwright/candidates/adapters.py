@@ -143,7 +143,8 @@ def _compiled(solution: Solution) -> str:
     flags = spec.flags or Flags(cflags=optimise, cuda_cflags=optimise, ld_flags=[])
     linked = [flag for flag in flags.ld_flags if cuda or flag != "-lcuda"]
     if spec.binding == "tvm-ffi" and cuda:
-        linked = ["-lcuda", "-lcublas"]
+        code = "\n".join(solution.files.values())
+        linked = [flag for flag, use in (("-lcuda", r"\bcu[A-Z]"), ("-lcublas", "cublas")) if re.search(use, code)]
     folders = ['f"-L{CUDA_HOME}/lib64"', 'f"-L{CUDA_HOME}/lib64/stubs"'] if cuda and linked else []
     libraries = f"[{', '.join([*folders, *map(repr, linked)])}]"
     toolkit = "from torch.utils.cpp_extension import "

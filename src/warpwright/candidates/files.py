@@ -2,6 +2,8 @@
 
 import os
 import re
+import symtable
+import warnings
 from collections.abc import Iterator, Mapping
 from itertools import islice
 from pathlib import Path
@@ -24,11 +26,7 @@ from typing import Any
 input_t = output_t = TestSpec = Any
 '''
 _NO_ENTRIES = (TASK_NAME, "setup.py")
-_DEFINITIONS = (
-    r"(?m)^(?:[ \t]*(?:def custom_kernel\b|custom_kernel *=)|from .*\bcustom_kernel\b)",
-    r"(?m)^[ \t]*(?:class ModelNew\b|ModelNew *=)",
-    r"(?m)^def run\b",
-)
+_ENTRY_POINTS = ("custom_kernel", "ModelNew", "run")  # GPU MODE's, KernelBench's, and the other two venues'
 
 
 def imports(files: Mapping[str, str], module: str) -> bool:
@@ -73,7 +71,8 @@ def _folder(folder: Path) -> Source | Solution:
     scripts = [name for name in files if name.endswith(".py") and "/" not in name and name not in _NO_ENTRIES]
     if not scripts and any(name.endswith(COMPILED) for name in files):
         return from_binding(folder, files)
-    ranked = [[name for name in scripts if re.search(pattern, files[name])] for pattern in _DEFINITIONS]
+    points = {name: _entry_point(files[name]) for name in scripts}
+    ranked = [[name for name in scripts if points[name] == point] for point in _ENTRY_POINTS]
     entries = next(filter(None, ranked), scripts)
     entry = next((name for name in (ENTRY, "submission.py", "main.py") if name in entries), None)
     if entry is None and len(entries) != 1:
@@ -83,14 +82,27 @@ def _folder(folder: Path) -> Source | Solution:
 
 def _python(path: Path, entry: str, files: dict[str, str]) -> Source | Solution:
     """What the entry defines tells the venue. With none of the three, the evaluator asks for `custom_kernel`."""
-    kernel, model, _ = (re.search(pattern, files[entry]) for pattern in _DEFINITIONS)
-    if not (kernel or model) and (solution := from_python(entry, files)):
+    point = _entry_point(files[entry])
+    if point == "run" and (solution := from_python(entry, files)):
         return solution
-    name, adapter = (MODEL_FILE, {ENTRY: MODEL_ADAPTER}) if model and not kernel else (ENTRY, {})
+    name, adapter = (MODEL_FILE, {ENTRY: MODEL_ADAPTER}) if point == "ModelNew" else (ENTRY, {})
     text = files.pop(entry)
     if clash := {name, ENTRY} & set(files):
         raise UsageError(f"{path} has its entry in {entry}, so it cannot also have a {min(clash)}: rename that file")
     return Source(files=dict(sorted((files | adapter | {name: text}).items())))
+
+
+def _entry_point(text: str) -> str | None:
+    """The first of the venues' names that this module defines."""
+    if not re.search(r"\b(ModelNew|run)\b", text):  # the usual case needs no parsing
+        return _ENTRY_POINTS[0] if _ENTRY_POINTS[0] in text else None
+    try:
+        with warnings.catch_warnings(action="ignore"):  # of bad escapes
+            symbols = symtable.symtable(text, ENTRY, "exec").get_symbols()
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return None
+    defined = {symbol.get_name() for symbol in symbols if symbol.is_assigned() or symbol.is_imported()}
+    return next((name for name in _ENTRY_POINTS if name in defined), None)
 
 
 def _document(path: Path) -> Solution:

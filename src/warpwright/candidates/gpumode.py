@@ -22,6 +22,10 @@ def render(source: Source, venue: Venue | None) -> str:
     # The venue's client obeys the last directive anywhere in the file.
     source = Source(files={name: _DIRECTIVE.sub("", text) for name, text in source.files.items()})
     others = with_kit(source)
+    if venue and venue.details.get("graph") and "def _queue" in others.get(KIT.name, ""):
+        raise UsageError(
+            f"{venue.leaderboard} times a CUDA graph, which cannot capture warpkit's launches within the venue's rules"
+        )
     if KIT.name in others:
         others[KIT.name] = _on_default_queue(others[KIT.name])
     directives = {"leaderboard": venue.leaderboard, "gpu": venue.gpu} if venue else {}

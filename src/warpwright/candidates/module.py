@@ -83,7 +83,7 @@ def custom_kernel(data):
         _other_layers[weights] = _rehearse(leaves, kinds, "constant")
     if not CAPTURE:
         return _call(leaves)
-    key = exported._operation._forms(leaves, lambda tensor: 0), *(x.data_ptr() for x in leaves if torch.is_tensor(x))
+    key = tuple((x.data_ptr(), x.shape, x.stride()) if torch.is_tensor(x) else repr(x) for x in leaves)
     if key not in _graphs:
         _rehearse(leaves, kinds, None)
         with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):

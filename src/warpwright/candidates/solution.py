@@ -3,6 +3,7 @@
 import ast
 import posixpath
 import re
+import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path, PurePosixPath
 from typing import Literal
@@ -118,10 +119,8 @@ def _spec(path: Path, spec: _Spec, files: Mapping[str, str]) -> Spec:
 
 def from_python(entry: str, files: Mapping[str, str]) -> Solution | None:
     """A file whose `run` has no solution JSON around it. One that returns nothing takes its outputs as arguments."""
-    try:
+    with warnings.catch_warnings(action="ignore"):  # of bad escapes
         body = ast.parse(files[entry]).body
-    except (SyntaxError, ValueError, RecursionError):
-        return None
     runs = [node for node in body if isinstance(node, ast.FunctionDef) and node.name == "run"]
     if not runs:
         return None

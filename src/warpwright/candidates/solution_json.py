@@ -27,7 +27,7 @@ def run(*inputs):
 
 
 def flashinfer(order: Order) -> Draft:
-    solution = unadapted(order.source, order.brief.venue)
+    solution = _original(order)
     if not (solution and _suits_flashinfer(solution)):
         solution = _wrapped(order)
     spec = solution.spec
@@ -48,7 +48,7 @@ def flashinfer(order: Order) -> Draft:
 
 
 def sol(order: Order) -> Draft:
-    solution, notes = unadapted(order.source, order.brief.venue), []
+    solution, notes = _original(order), []
     if not (solution and _suits_sol(solution)):
         if order.mentions(r"\bcpp_extension\b|\btvm_ffi\b"):
             raise UsageError(
@@ -71,6 +71,12 @@ def sol(order: Order) -> Draft:
     own = order.location if order.brief.venue and order.brief.venue.name == "sol" else None
     command = shlex.join(["sol-execbench", own or "PROBLEM_FOLDER", "--solution", str(order.path)])
     return Draft(_text(_document(order, solution, fields)), command, notes)
+
+
+def _original(order: Order) -> Solution | None:
+    """The solution that the candidate came as, unless it leans on a module that only the evaluator supplies."""
+    alone = standalone(order.source, order.brief.venue) == order.source.files
+    return unadapted(order.source, order.brief.venue) if alone else None
 
 
 def _suits_flashinfer(solution: Solution) -> bool:

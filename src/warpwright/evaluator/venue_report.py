@@ -6,7 +6,7 @@ from warpwright.errors import MachineError, UsageError
 from warpwright.records import Ranking, Shape, ShapeResult, Status, Verdict, aggregate
 
 CHECKED_BY_VENUE = "Checked by GPU MODE alone, once, on its own data: none of Warpwright's checks ran."
-_QUOTED_CHARACTERS = 3000
+_QUOTED = 1500  # characters of the report, and as many of what the candidate printed
 _MAX_WAIT_S = 3600
 _MICROSECONDS = {"ns": 1e-3, "µs": 1.0, "ms": 1e3}
 _NUMBER = r"\d{1,12}(?:\.\d+)?(?:e-\d+)?"
@@ -20,8 +20,8 @@ def verdict(output: str, ranking: Ranking) -> Verdict | None:
     report = _PRINTED.split(output, maxsplit=1)[0]
     printed = output[len(report) :]
     if status := _failure(report, printed):
-        cause = report[max(report.find("❌"), 0) :] + printed[-_QUOTED_CHARACTERS // 2 :]
-        return Verdict(status=status, message=_quoted(cause))
+        cause = re.sub(r"Running on:\n(\* .*\n)*", "", report[max(report.find("❌"), 0) :])
+        return Verdict(status=status, message=_quoted(cause[:_QUOTED] + printed[-_QUOTED:]))
     shapes = [
         ShapeResult(
             shape=_shape(case),
@@ -73,7 +73,7 @@ def _error(errors: str) -> str:
 
 
 def _quoted(text: str) -> str:
-    lines = "".join(c for c in text[:_QUOTED_CHARACTERS] if c.isprintable() or c == "\n").replace("```", "").split("\n")
+    lines = "".join(c for c in text[: 2 * _QUOTED] if c.isprintable() or c == "\n").replace("```", "").split("\n")
     return "GPU MODE's report, quoted as data:\n" + "\n".join(f"> {line}" for line in lines if line.strip())
 
 

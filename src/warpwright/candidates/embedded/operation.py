@@ -1,4 +1,3 @@
-import contextlib
 import functools
 import pathlib
 import platform
@@ -11,6 +10,7 @@ from warpwright.candidates.embedded.private import Private
 
 _ALIGNMENT = 64
 _TENSORS = ("fresh", "writable", "constant")
+_PLAIN = frozenset([torch.Tensor, torch.nn.Parameter, int, float, bool, str, list, tuple, type(None)])
 _SCHEMA = {"fresh": "Tensor", "constant": "Tensor", "list": "int[]", "NoneType": "Tensor?"}
 _TYPES = {"int": int, "float": (int, float), "bool": bool, "str": str, "list": (list, tuple), "NoneType": type(None)}
 
@@ -58,7 +58,10 @@ def _empty(dtype: torch.dtype, size: typing.Any, stride: typing.Any, device: tor
     return torch.empty_strided(size, stride, dtype=dtype, device=device)
 
 
-@functools.cache
+def _plain(forms: typing.Any) -> tuple[typing.Any, ...]:
+    return tuple(f if isinstance(f, str) else (f[0], f[1], _strides(f[1], f[2]), f[3] % _ALIGNMENT) for f in forms)
+
+
 def _architecture(device: torch.device) -> str:
     if device.type != "cuda":
         return platform.machine() if device.type == "cpu" else device.type
@@ -84,10 +87,15 @@ class Operation:
         self._kernel_folder, self._reference_folder = kernel, reference
         self._architecture, self._any_stream, self._inputs, self._output = architecture, any_stream, inputs, output
         self._kinds: list[str] = _leaves(inputs, inputs)
-        self._tensors = [index for index, kind in enumerate(self._kinds) if kind in _TENSORS]
-        self._constants = [index for index, kind in enumerate(self._kinds) if kind == "constant"]
-        self._verified = {self._plain(forms): results for forms, results in verified}
-        self._results = functools.lru_cache(4096)(lambda forms: self._verified.get(self._plain(forms)))
+        self._flat = inputs == tuple(self._kinds)
+        self._types: list[typing.Any] = [_TYPES.get(kind, torch.Tensor) for kind in self._kinds]
+        self._is_tensor = [kind in _TENSORS for kind in self._kinds]
+        self._tensors, self._writable, self._constants = (
+            [index for index, kind in enumerate(self._kinds) if kind in kinds]
+            for kinds in (_TENSORS, ["writable"], ["constant"])
+        )
+        self._verified = {_plain(forms): results for forms, results in verified}
+        self._plans = functools.lru_cache(4096)(self._new_plan)
         self._reference = Private(reference).load("_reference").reference
         self._kits: dict[torch.device, Private] = {}
         self._kernels: dict[typing.Any, tuple[typing.Any, Private, typing.Any]] = {}
@@ -101,20 +109,19 @@ class Operation:
         self.op = getattr(torch.ops.warpwright, name).default
 
     def __call__(self, data: typing.Any) -> typing.Any:
-        leaves: list[typing.Any] = []
-        if not _flatten(data, self._inputs, leaves) or self._needs_gradient(leaves):
+        leaves = self._usable_leaves(data)
+        if leaves is None:
             return self._reference(data)
-        if torch.compiler.is_compiling() or not self._are_plain(leaves):
+        if torch.compiler.is_compiling() or not _PLAIN.issuperset(map(type, leaves)):
             results = self.op(*leaves)
-            return _nest(list(results) if isinstance(results, tuple) else [results], self._output)
-        # Outside a compiled graph the dispatcher would only add time, and an output may be the caller's own buffer.
-        buffers = [leaf for leaf, kind in zip(leaves, self._kinds, strict=True) if kind == "writable"]
-        return _nest(self._run(leaves, buffers), self._output)
+            results = list(results) if isinstance(results, tuple) else [results]
+        else:  # outside a compiled graph the dispatcher would only add time, and an output may be the caller's buffer
+            results = self._run(leaves, self._writable)
+        return _nest(results, self._output)
 
     def uses_kernel(self, data: typing.Any) -> bool:
-        leaves: list[typing.Any] = []
-        usable = _flatten(data, self._inputs, leaves) and not self._needs_gradient(leaves)
-        return usable and self._verified_results(leaves) is not None
+        leaves = self._usable_leaves(data)
+        return leaves is not None and self._plan(leaves)[1] is not None
 
     def forget(self, key: typing.Any = None) -> None:
         """Drop what the kernel has made of its constant inputs."""
@@ -122,29 +129,33 @@ class Operation:
             if found := self._kernels.pop(each, None):
                 found[1].close()
 
-    def _needs_gradient(self, leaves: list[typing.Any]) -> bool:
-        return torch.is_grad_enabled() and any([leaves[index].requires_grad for index in self._tensors])
+    def _usable_leaves(self, data: typing.Any) -> list[typing.Any] | None:
+        """None if `data` is not nested and typed as the problem's is, or needs a gradient."""
+        leaves = list(data) if self._flat else []
+        if self._flat and not torch.compiler.is_compiling():
+            fits = len(leaves) == len(self._types) and all(map(isinstance, leaves, self._types))
+        else:
+            fits = _flatten(data, self._inputs, leaves := [])
+        if not fits or (torch.is_grad_enabled() and any([leaves[index].requires_grad for index in self._tensors])):
+            return None
+        return leaves
 
-    def _are_plain(self, leaves: list[typing.Any]) -> bool:
-        return all(type(leaves[index]) in (torch.Tensor, torch.nn.Parameter) for index in self._tensors)
-
-    def _forms(self, leaves: list[typing.Any], offset: typing.Any) -> tuple[typing.Any, ...]:
-        return tuple(
-            (leaf.dtype, leaf.shape, leaf.stride(), offset(leaf) % _ALIGNMENT) if kind in _TENSORS else repr(leaf)
-            for leaf, kind in zip(leaves, self._kinds, strict=True)
+    def _plan(self, leaves: list[typing.Any]) -> tuple[torch.device, typing.Any]:
+        """The device, and the form of each output; None for that if the kernel is not to be trusted with this call."""
+        key = tuple(
+            [
+                (x.dtype, x.shape, x.stride(), x.data_ptr() % _ALIGNMENT, x.device) if tensor else repr(x)
+                for x, tensor in zip(leaves, self._is_tensor, strict=False)
+            ]
         )
+        device, forms = self._plans(key)
+        elsewhere = not self._any_stream and device.type == "cuda" and torch.cuda.current_stream(device).cuda_stream
+        return device, None if elsewhere else forms
 
-    def _plain(self, forms: typing.Any) -> tuple[typing.Any, ...]:
-        return tuple(f if isinstance(f, str) else (f[0], f[1], _strides(f[1], f[2]), f[3] % _ALIGNMENT) for f in forms)
-
-    def _verified_results(self, leaves: list[typing.Any]) -> typing.Any:
-        """The form of each output, or None if the kernel is not to be trusted with this call."""
-        device, *others = {leaves[index].device for index in self._tensors}
-        if others or _architecture(device) != self._architecture:
-            return None
-        if not self._any_stream and device.type == "cuda" and torch.cuda.current_stream(device).cuda_stream:
-            return None
-        return self._results(self._forms(leaves, torch.Tensor.data_ptr))
+    def _new_plan(self, key: tuple[typing.Any, ...]) -> tuple[torch.device, typing.Any]:
+        device, *others = dict.fromkeys(key[index][4] for index in self._tensors)
+        fits = not others and _architecture(device) == self._architecture
+        return device, self._verified.get(_plain(key)) if fits else None
 
     def _kernel(self, leaves: list[typing.Any], device: torch.device) -> typing.Any:
         """A kernel may keep what it makes of its constants, so each set of them gets a copy of its own."""
@@ -161,21 +172,24 @@ class Operation:
             self._kernels[key] = (versions, modules, modules.load("kernel").custom_kernel)
         return self._kernels[key][2]
 
-    def _run(self, leaves: list[typing.Any], buffers: list[torch.Tensor]) -> list[torch.Tensor]:
-        """Outputs that are the caller's alone: new, or else among `buffers`."""
-        forms, device = self._verified_results(leaves), leaves[self._tensors[0]].device
-        with torch.cuda.device(device) if device.type == "cuda" else contextlib.nullcontext():
-            function = self._reference if forms is None else self._kernel(leaves, device)
-            # `.data` lets go of the returned objects, so that any other user of their memory can be counted.
-            results = [result.data for result in _leaves(function(_nest(leaves[:], self._inputs)), self._output)]
-            for index, result in enumerate(results):
-                form = (result.dtype, result.shape, result.stride())
-                wanted = form if forms is None else forms[index]
-                fits = form == wanted or (form[:2] == wanted[:2] and _strides(*form[1:]) == _strides(*wanted[1:]))
-                storage = result.untyped_storage()
-                alone = torch._C._storage_Use_Count(storage._cdata) <= 2 and not result.storage_offset()
-                if not (fits and (alone or any(storage is buffer.untyped_storage() for buffer in buffers))):
-                    results[index] = _empty(wanted[0], wanted[1], wanted[2], device).copy_(result.reshape(wanted[1]))
+    def _run(self, leaves: list[typing.Any], buffers: list[int]) -> list[torch.Tensor]:
+        """Outputs that are the caller's alone: new, or else in one of the leaves that `buffers` numbers."""
+        device, forms = self._plan(leaves)
+        if device.index is not None and device.type == "cuda" and device.index != torch.cuda.current_device():
+            with torch.cuda.device(device):
+                return self._run(leaves, buffers)
+        function = self._reference if forms is None else self._kernel(leaves, device)
+        data = tuple(leaves) if self._flat else _nest(leaves[:], self._inputs)
+        # `.data` lets go of the returned objects, so that any other user of their memory can be counted.
+        results = [result.data for result in _leaves(function(data), self._output)]
+        for index, result in enumerate(results):
+            form = (result.dtype, result.shape, result.stride())
+            wanted = form if forms is None else forms[index]
+            fits = form == wanted or (form[:2] == wanted[:2] and _strides(*form[1:]) == _strides(*wanted[1:]))
+            storage = result.untyped_storage()
+            alone = torch._C._storage_Use_Count(storage._cdata) <= 2 and not result.storage_offset()
+            if not (fits and (alone or any([storage is leaves[number].untyped_storage() for number in buffers]))):
+                results[index] = _empty(wanted[0], wanted[1], wanted[2], device).copy_(result.reshape(wanted[1]))
         return results
 
     def _real(self, *leaves: typing.Any) -> typing.Any:
@@ -184,8 +198,13 @@ class Operation:
 
     def _fake(self, *leaves: typing.Any) -> typing.Any:
         tensors = [leaves[index] for index in self._tensors]
-        known = all(type(n) is int for tensor in tensors for n in (*tensor.shape, *tensor.stride()))
-        forms = known and self._results(self._forms(list(leaves), lambda t: int(t.storage_offset()) * t.element_size()))
+        forms = None
+        if all(type(n) is int for x in tensors for n in (*x.shape, *x.stride(), x.storage_offset())):
+            key = [
+                (x.dtype, x.shape, x.stride(), x.storage_offset() * x.element_size()) if tensor else repr(x)
+                for x, tensor in zip(leaves, self._is_tensor, strict=True)
+            ]
+            forms = self._verified.get(_plain(key))
         if not forms:
             modules = Private(self._reference_folder)  # a copy, because a reference may keep tensors between calls
             reference = modules.load("_reference")
