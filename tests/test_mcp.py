@@ -7,6 +7,8 @@ import sys
 import psutil
 from mcp import Client, StdioServerParameters
 
+from warpwright import api
+
 PROBLEM = """
 import torch
 
@@ -102,7 +104,18 @@ def test_the_sdks_client_goes_from_the_brief_to_an_export(tmp_path):
             assert "too large" in await refused("evaluate", source="#" * 1_000_001)
             assert "no candidate's ID" in await refused("evaluate", source=SLOW, parent="nobody")
             assert "its status is wrong" in await refused("tune", id=wrong["id"])
-        return warm
+
+            for process in warm:
+                process.kill()
+            assert "stopped" in await refused("evaluate", source=SLOW + "# again")
+            hang = asyncio.create_task(client.call_tool("evaluate", {"source": "import time\ntime.sleep(1000)"}))
+            while len(api.candidates(str(work / "double.py"), db=tmp_path / "agent.db")) < 5:
+                assert not hang.done(), hang.result()
+                await asyncio.sleep(0.1)
+            hang.cancel()
+            restarted = evaluators()
+            assert restarted and not restarted & warm
+        return restarted  # the client has left in the middle of an evaluation
 
     alive = psutil.wait_procs(asyncio.run(session()), timeout=60)[1]
     assert [process for process in alive if process.status() != "zombie"] == []

@@ -4,7 +4,7 @@ import random
 
 from warpwright import report
 from warpwright.records import Source
-from warpwright.report.payload import CHUNK
+from warpwright.report.chunks import SIZE
 
 HOSTILE = (
     "</script><script>alert(1)</script><img src=x onerror=alert(2)><a href='about:blank'>link</a>"
@@ -100,7 +100,7 @@ def test_a_large_board_is_folded_and_any_candidate_can_be_found(search, store, v
     generator = random.Random(0)
     with store.transaction():
         ids = [search.add(20, wins=True)]
-        for number in range(2 * CHUNK):
+        for number in range(2 * SIZE):
             ids.append(search.add(21 + number, generator.choice(ids), cost=None))
         waiting = store.candidates.add(search.setup.board, Source(files={"kernel.py": ""}), "user", "", ids[-1:]).id
     page = visit(report.write())
@@ -110,7 +110,7 @@ def test_a_large_board_is_folded_and_any_candidate_can_be_found(search, store, v
     page.evaluate("id => location.hash = id", waiting)
     assert "not been evaluated" in pane(page, waiting, "Verdict")
     pick(page, ids[-1])
-    assert f"TIME = {20 + 2 * CHUNK}" in pane(page, ids[-1], "Source")
+    assert f"TIME = {20 + 2 * SIZE}" in pane(page, ids[-1], "Source")
 
     for _ in range(30):
         before, after = ([generator.choice("abc") for _ in range(generator.randrange(12))] for _ in range(2))

@@ -7,6 +7,7 @@ from warpwright.api.history import PAUSE_SECONDS, histories
 from warpwright.cli.app import run
 from warpwright.db import Store
 from warpwright.errors import NoResultError, UsageError
+from warpwright.report import chunks
 
 
 def test_only_an_earlier_report_is_replaced(search):
@@ -50,9 +51,19 @@ def test_time_leaves_out_pauses_and_cost_is_unknown_from_the_first_call_without_
     for gap, cost in ((10, 0.25), (PAUSE_SECONDS + 1, 0.25), (5, None), (5, 0.25)):
         now += gap
         search.add(5, cost=cost)
-    with histories() as [history]:
-        used = [(round(step.seconds), step.tokens, step.cost) for step in history.steps]
+    [history] = histories()
+    used = [(round(step.seconds), step.tokens, step.cost) for step in history.steps]
     assert used == [(10, 1234, 0.25), (10, 2468, 0.5), (15, 3702, None), (20, 4936, None)]
+
+
+def test_processes_that_share_a_board_give_the_same_chunks_as_one(search, monkeypatch):
+    monkeypatch.setattr(chunks, "LEAST_SHARE", 1)
+    with search.store.transaction():
+        for number in range(2 * chunks.SIZE + 1):
+            search.add(number + 1, wins=number % 100 == 0)
+    [history] = histories()
+    alone = chunks.packed(history, 1)
+    assert (len(alone), chunks.packed(history, 2)) == (3, alone)
 
 
 def test_it_does_not_wait_for_a_writer(search):

@@ -1,8 +1,7 @@
 """Everything that a store knows of a board, for a front end that shows it all at once."""
 
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Generator, Iterable, Sequence
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
@@ -39,17 +38,15 @@ class Dossier(NamedTuple):
 
 
 class History:
-    """One board as it stood when this was made. Candidates' texts are read one at a time, by `dossier`."""
+    """One board as it stood when this was made. `dossiers` reads the candidates' texts."""
 
     def __init__(self, store: Store, board: Board) -> None:
-        self._store, self.board = store, board
+        self.store_path, self.board = store.path, board
         # A search may be writing, so each read covers all that the earlier ones refer to.
         self.runs = [summary(store, run) for run in store.runs.all(board.id)]
         self.winners = store.duels.winners(board.id)
         candidates = store.candidates.of_board(board.id)
         judged, bill = store.evaluations.judged_at(board.id), store.calls.bill(board.id)
-        self._fought = store.duels.fought(board.id)
-        self._calls = {call.id: call for call in store.calls.of_board(board.id, "applied")}
 
         starts = [start for start, _, _ in bill]
         proposed = [candidate.created_at for candidate in candidates]
@@ -63,28 +60,32 @@ class History:
             calls = bisect_right(starts, judged[candidate.id])
             self.steps.append(Step(candidate, clock[judged[candidate.id]], tokens[calls], costs[calls]))
 
-    def dossier(self, candidate: Candidate) -> Dossier:
-        store, verdict = self._store, self._store.evaluations.of(candidate)
-        duel, rival = (candidate.source in self._fought and store.duels.latest(candidate)) or (None, None)
-        prompt, reply = store.calls.transcript_json(candidate.call) if candidate.call else ("[]", None)
-        lines = profile(verdict, self.board.hardware, duel.counters if duel else {}) if verdict else []
-        files = store.candidates.files_json(candidate.source)
-        return Dossier(verdict, duel, rival, lines, files, self._calls.get(candidate.call or ""), prompt, reply)
+
+def dossiers(board: str, candidates: Iterable[Candidate], *, db: StorePath = None) -> Generator[Dossier]:
+    """All that is stored of each of a board's candidates, read as it is asked for."""
+    with open_store(db) as store:
+        hardware, fought = store.boards.get(board).hardware, store.duels.fought(board)
+        for candidate in candidates:
+            verdict, call = store.evaluations.of(candidate), store.calls.get(candidate.call) if candidate.call else None
+            duel, rival = (candidate.source in fought and store.duels.latest(candidate)) or (None, None)
+            prompt, reply = store.calls.transcript_json(call.id) if call else ("[]", None)
+            lines = profile(verdict, hardware, duel.counters if duel else {}) if verdict else []
+            yield Dossier(
+                verdict, duel, rival, lines, store.candidates.files_json(candidate.source), call, prompt, reply
+            )
 
 
-@contextmanager
 def histories(
     problem: str | None = None, target: str | None = None, *, data: str | None = None, db: StorePath = None
-) -> Iterator[list[History]]:
-    """The boards of one problem or of all, the one last used first. The store stays open inside the block."""
+) -> list[History]:
+    """The boards of one problem or of all, the one last used first."""
     if problem is not None:
         with open_boards(db, problem, target, data) as (store, boards):
-            yield [History(store, board) for board in boards]
-        return
+            return [History(store, board) for board in boards]
     with open_store(db) as store:
         if not (boards := store.boards.find(None, target, data)):
             raise NoResultError(f"{store.path} has no results{' on that target and data' * bool(target or data)}")
-        yield [History(store, board) for board in boards]
+        return [History(store, board) for board in boards]
 
 
 def _clock(events: Sequence[float]) -> dict[float, float]:

@@ -4,7 +4,6 @@ import os
 import secrets
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from importlib import resources
 from pathlib import Path
 
@@ -103,9 +102,10 @@ def _write(
     feed_only: bool = False,
 ) -> Report:
     started = time.time()
-    with histories(problem, target, data=data, db=db) as found, ThreadPoolExecutor() as packer:
-        boards = [payload.board(history, packer) for history in found]
+    found = histories(problem, target, data=data, db=db)
     running = any(run.running for history in found for run in history.runs)
+    processes = 1 if running else len(os.sched_getaffinity(0))  # a search may be timing kernels on the other cores
+    boards = [payload.board(history, processes) for history in found]
     live = feed if running else None
     pause = max(LEAST_PAUSE_SECONDS, IDLE_SHARE * (time.time() - started) / 2)
     state = {"written_at": started, "boards": boards, "feed": live and live.name, "pause": pause}
