@@ -3,7 +3,7 @@
 import ast
 import contextlib
 import functools
-import json
+import re
 from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
@@ -88,6 +88,12 @@ def _sampling_on(device: str) -> Iterator[None]:
         yield
 
 
+def _parsed(value: int | str) -> int | str | tuple[int, ...]:
+    """A shape holds a list of integers as its text."""
+    listed = isinstance(value, str) and re.fullmatch(r"\[[-\d, ]*\]", value)
+    return tuple(map(int, re.findall(r"-?\d+", str(value)))) if listed else value
+
+
 def _modules(scripts: dict[str, Script], device: str, hook: Callable[[Any], Any]) -> Modules:
     return Modules(scripts, _ForDevice(device).visit, **{_HOOK: hook})
 
@@ -163,7 +169,7 @@ class GpuModeTask(Imported):
             return self._on(device).function("reference", name)(*arguments, **keywords)
 
     def draw(self, shape: Shape, seed: int, device: str) -> Any:
-        case = {key: tuple(json.loads(v)) if str(v).startswith("[") else v for key, v in shape.items()}  # type: ignore[arg-type]
+        case = {key: _parsed(value) for key, value in shape.items()}
         case |= {"seed": seed % _SEEDS} if self._task.seeded else {}
         with _sampling_on(device), _Poisoning():
             return self._call(device, "generate_input", f"generate_input({shape_label(shape)})", **case)

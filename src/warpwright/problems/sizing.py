@@ -97,12 +97,11 @@ def halved(shape: Shape, sketched: Callable[[Shape], Sketch]) -> Shape:
 
 
 def _moves(shape: Shape) -> Iterator[tuple[str, ...]]:
-    """The sizes to halve, largest first. Close ones go together first, since a size may have to exceed another."""
+    """The sizes to halve, largest first. Close ones go together first: a ratio, such as a group's size, may matter."""
     sizes = {key: value for key, value in shape.items() if isinstance(value, int) and value >= _SMALLEST_HALVED}
     for size in sorted(set(sizes.values()), reverse=True):
-        equal = tuple(key for key in sizes if sizes[key] == size)
-        close = tuple(key for key in sizes if size <= 2 * sizes[key] <= 2 * size)
-        yield from dict.fromkeys([close, equal, *zip(equal)])
+        groups = [tuple(key for key in sizes if size / ratio <= sizes[key] <= size) for ratio in (16, 2, 1)]
+        yield from dict.fromkeys([*groups, *zip(groups[-1])])
 
 
 def outline(name: str, value: Any) -> str:
