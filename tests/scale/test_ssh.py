@@ -59,6 +59,11 @@ def sshd(server, monkeypatch):
     return server
 
 
+def session(judge):
+    """The sshd process that holds the judge's connection."""
+    return next(parent for parent in judge.parents() if parent.name().startswith("sshd"))
+
+
 def test_a_search_survives_a_dropped_connection(sshd, tmp_path):
     with Search(tmp_path, 3, "--target", sshd.target) as search:
         search.answering.set()
@@ -67,7 +72,7 @@ def test_a_search_survives_a_dropped_connection(sshd, tmp_path):
         family = [judge, *judge.children(recursive=True)]
         assert KEY not in str([judge.environ(), judge.parent().environ().get("OPENAI_API_KEY")])
         search.problem.write_text("")  # so the next judge can have only the copy that is sent
-        judge.parent().kill()
+        session(judge).kill()
         until(lambda: all(map(gone, family)))
         search.finish()
     assert "Lost rented" in search.notes and "Evaluating on rented again" in search.notes
