@@ -61,6 +61,10 @@ def calibrate(shop: Workshop, device: Device, inputs: Inputs, plan: Plan, wait: 
             with device.held():
                 device.wait_until_quiet(wait)
                 (baseline,) = time_shapes([session], plan, Supply(inputs), _CALLS, thorough=False)
+                baseline_us = [
+                    session.counted_us(timing.typical_us(samples), shape, samples, problem)
+                    for shape, samples in zip(plan.benchmarks, baseline, strict=True)
+                ]
                 rate = cache(device.matrix_flops_per_us)
                 matrix_us = [cost.flops / rate(cost.matrix_dtype) if cost.flops else 0.0 for cost in costs]
         read_us = [us * cost.bytes / size for us, cost, size in zip(reads.result(), costs, sizes, strict=True)]
@@ -72,7 +76,7 @@ def calibrate(shop: Workshop, device: Device, inputs: Inputs, plan: Plan, wait: 
                 shape=shape,
                 bytes=costs[i].bytes,
                 flops=costs[i].flops,
-                baseline_us=timing.typical_us(baseline[i]),
+                baseline_us=baseline_us[i],
                 floor_us=max(read_us[i], matrix_us[i]),
             ),
             # Narrower types and sparsity can beat a library's matrix rate, but not by four times.

@@ -50,7 +50,7 @@ class GpuClock(CpuClock):
         self._sums = torch.empty(4096, device="cuda")
         self._sum, self._spin, self._synchronize = torch.sum, torch._C._cuda_sleep, torch._C._cuda_synchronize
         self._current, self._select = torch.cuda.current_stream, torch.cuda.set_stream
-        details = torch._C._profiler._ExperimentalConfig(expose_kineto_event_metadata=True)  # type: ignore[call-arg]
+        details = vars(torch._C._profiler)["_ExperimentalConfig"](expose_kineto_event_metadata=True)
         profile = torch.autograd.profiler.profile(
             use_device="cuda", use_cpu=False, use_kineto=True, experimental_config=details
         )

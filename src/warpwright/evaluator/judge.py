@@ -151,7 +151,8 @@ class Judge:
         """The timed calls by session and shape. A stall of the machine is charged as hidden work is, but it passes."""
         samples = time_shapes(sessions, self.plan, supply, calls, hopeless)
         for index, calibration in enumerate(self.calibration.result()):
-            plan, before = replace(self.plan, benchmarks=[self.plan.benchmarks[index]]), None
+            plan = replace(self.plan, benchmarks=[self.plan.benchmarks[index]])
+            before: list[float] = []
             for _ in range(_RETIMINGS):
                 now = [calibration.cross_checked_us(own[index]) for own in samples]
                 steady = before and all(abs(new / old - 1) < 0.05 for new, old in zip(now, before, strict=True))
@@ -214,11 +215,9 @@ class Judge:
                 f"at {label}: {time_us:.2f} us is less than the device can do; "
                 f"the floor is {calibration.yardstick.floor_us:.2f} us",
             )
-        if self.problem.counts_launch and self.device.gpu:
-            time_us = timing.with_launch_us(time_us, launch_us, samples)
         return ShapeResult(
             **calibration.yardstick.model_dump(),
-            time_us=time_us,
+            time_us=session.counted_us(time_us, calibration.yardstick.shape, samples, self.problem),
             spread_us=timing.spread_us(samples),
             launch_us=launch_us,
             calls=len(samples),

@@ -134,6 +134,12 @@ class Session:
             # A runner that has just been woken launches several times more slowly.
             self._spins_us[label] = min(250 + 5 * reply.launch_us, _MAX_SPIN_US)
 
+    def counted_us(self, time_us: float, shape: Shape, samples: list[Sample], problem: Problem) -> float:
+        """With the launch time, where the problem counts it."""
+        if not (problem.counts_launch and self._device.gpu):
+            return time_us
+        return timing.with_launch_us(time_us, self.launch_us[shape_label(shape)], samples)
+
     def traceable(self, shape: Shape) -> bool:
         return self.launch_us.get(shape_label(shape), 0) < _MAX_TRACED_LAUNCH_US
 
