@@ -8,7 +8,9 @@ from pathlib import Path
 import pytest
 import torch
 
+from warpwright.agent import knobs
 from warpwright.candidates import warpkit
+from warpwright.candidates.files import read_source
 from warpwright.candidates.shipped_kernels import FOLDER, shipped
 from warpwright.evaluator import hardware
 from warpwright.evaluator.client import Evaluator
@@ -22,6 +24,11 @@ AWKWARD = {
     "scale-align": [{"g": 2, "mn": 75, "s": 67, "major": major} for major in ("row", "mn")],
     "ue8m0-pack": [{"g": 2, "mn": 75, "s": 67, "major": major} for major in ("row", "mn")],
     "ue8m0-pack-grouped": [{"mn": 1028, "groups": 7, "k": 600}, {"mn": 4, "groups": 128, "k": 128}],
+}
+ON_A_GPU = {
+    "nvfp4-gemv": [{"m": 384, "k": 16448, "l": 3}],
+    "mxfp4-mm": [{"m": 300, "n": 1040, "k": 4160}],
+    "gemm-n2048-k4096": [{"m": m} for m in (3, 9, 23, 31, 33, 41, 57, 65, 97, 129, 175, 177, 297)],
 }
 
 
@@ -38,7 +45,7 @@ def faults(name, kernel, last_knobs=False, device="cpu"):
         if last_knobs:
             patch.setattr(warpkit, "trial", {knob: values[-1] for knob, values in names["KNOBS"].items()})
         found = []
-        for shape in AWKWARD[name]:
+        for shape in AWKWARD[name] + ON_A_GPU.get(name, []) * (device == "cuda"):
             inputs = problem.generate(shape, 0, device, "full")
             expected = problem.reference(inputs)
             bound = problem.bound(inputs, expected, "full")
@@ -55,6 +62,8 @@ def test_every_problem_ships_kernels_that_gpu_mode_would_take(name):
 def test_a_kernel_for_one_architecture_is_offered_to_no_other():
     assert list(shipped("nvfp4-gemv", "cuda", "sm_100")) == ["starter_gpu", "fast_cuda", "fast_sm100"]
     assert list(shipped("nvfp4-gemv", "cuda", "sm_90")) == ["starter_gpu", "fast_cuda"]
+    assert list(shipped("mxfp4-mm", "cuda", "sm_90")) == ["starter_gpu", "fast_sm90"]
+    assert list(shipped("mxfp4-mm", "cuda", "sm_100")) == ["starter_gpu"]
     assert list(shipped("mxfp4-mm", "hip", "gfx950")) == ["starter_gpu", "fast_gfx950"]
     assert list(shipped("mxfp4-mm", "hip", "gfx942")) == ["starter_gpu"]
 
@@ -63,16 +72,26 @@ def test_a_kernel_for_one_architecture_is_offered_to_no_other():
     ("name", "target", "kernel", "function", "instruction"),
     [
         ("nvfp4-gemv", "b200", "fast_sm100", "gemv", "F2FP.F16.E2M1"),
+        ("gemm-n2048-k4096", "h100", "fast_sm90", "product", "HGMMA"),
+        ("mxfp4-mm", "h100", "fast_sm90", "product", "MMA"),
         ("mxfp4-mm", "mi355x", "fast_gfx950", "product", "v_mfma_scale_f32"),
     ],
 )
-def test_fp4_kernels_use_the_hardware_and_do_not_spill(name, target, kernel, function, instruction):
+def test_kernels_use_their_architectures_instructions_and_do_not_spill(name, target, kernel, function, instruction):
     with Evaluator(name, target) as evaluator:
         verdict = evaluator.evaluate(offered(name, evaluator)[kernel])
     assert verdict.status in ("compiled", "ok"), verdict.message
     assert {binary.spill_bytes for binary in verdict.binaries} == {0}
     used = [" ".join(binary.instructions) for binary in verdict.binaries if binary.name == function]
     assert used and all(instruction in names for names in used), used
+
+
+def test_every_setting_in_a_tuned_table_is_one_that_the_tuner_can_try():
+    for path in FOLDER.glob("*/fast_*.py"):
+        source = read_source(path)
+        space = knobs.space(source)
+        strays = [row for row in knobs.tuned(source).values() if any(v not in space[n] for n, v in row.items())]
+        assert strays == [], path
 
 
 @pytest.mark.gpu
