@@ -84,8 +84,20 @@ async function render(moved) {
   const axes = axesOf(board), axis = axes.includes(view.axis) ? view.axis : "Time";
   choices($("axes"), axes, axis, (name) => ((view.axis = name), render(false)));
   fill($("shapes-of"), selected && el("span.id", selected.id));
+  await loadPlotly();
+  if (turn !== view.turn) return;
   await Promise.all([drawProgress(board, axis, selected, yardstick), drawShapes(dossier?.shapes ?? [])]);
+  $("progress").removeAllListeners("plotly_click");
+  $("progress").on("plotly_click", ({ points }) => choose(board.candidates[points[0].customdata]));
   document.body.dataset.drawn = shown;
+}
+
+const runScript = (properties) => document.head.appendChild(Object.assign(document.createElement("script"), { nonce: NONCE }, properties));
+
+/** Plotly takes longer to start than all the rest, so the rest is painted first. */
+async function loadPlotly() {
+  if (!window.Plotly) await new Promise((resolve) => setTimeout(resolve, 50));
+  if (!window.Plotly) runScript({ text: $("plotly").textContent });
 }
 
 function choose(candidate) {
@@ -114,8 +126,7 @@ async function receive(state) {
 
 // A page that was opened as a file cannot fetch one, but it can load a script.
 function poll() {
-  const script = Object.assign(document.createElement("script"), { nonce: NONCE });
-  script.src = `${encodeURIComponent(view.state.feed)}?${Date.now()}`;
+  const script = runScript({ src: `${encodeURIComponent(view.state.feed)}?${Date.now()}` });
   script.onload = () => (script.remove(), setTimeout(poll, view.state.pause * 1000));
   script.onerror = () => {
     // The follower has ended, and its last word is in the page's own file. One reload fetches it.
@@ -126,13 +137,11 @@ function poll() {
     view.state.feed = null;
     render(false);
   };
-  document.head.append(script);
 }
 
 onhashchange = () => navigate(true);
 $("boards").onchange = (event) => (location.hash = event.target.value);
 matchMedia("(prefers-color-scheme: dark)").onchange = () => render(false);
 receive(JSON.parse($("state").textContent)).then(() => {
-  $("progress").on("plotly_click", ({ points }) => choose(view.board.candidates[points[0].customdata]));
   if (view.state.feed) poll();
 });
