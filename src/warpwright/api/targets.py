@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from importlib import import_module
 
 from pydantic import PositiveFloat
 
@@ -34,9 +33,9 @@ def start_evaluator(store: Store, problem: str, where: Where, *, every_device: b
     if colon and where.ray is not None:
         raise UsageError(f"--ray evaluates on the cluster's own nodes, so --target cannot be {where.target!r}")
     if scheme.lower() == "popcorn":
-        popcorn = import_module("warpwright.evaluator.popcorn").Popcorn
-        evaluator: AnyEvaluator = popcorn(problem, card, data=where.data, timeout=where.timeout)
-        return evaluator
+        from warpwright.evaluator.popcorn import Popcorn
+
+        return Popcorn(problem, card, data=where.data, timeout=where.timeout)
     job = client.Job(problem, where.target, where.data, where.timeout, where.sandbox, [store.path])
     if where.ray is not None:
         return cluster.on_cluster(where.ray, job, every_device=every_device)
