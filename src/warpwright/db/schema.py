@@ -10,6 +10,7 @@ if TYPE_CHECKING:
 APPLICATION_ID = int.from_bytes(b"Warp")
 
 # Times are seconds since the epoch. Long texts have tables of their own, so that listings and sums stay quick.
+# The indexes by run hold all that a run's spend is summed from.
 _INITIAL = """
 create table boards (
     id text primary key,
@@ -61,7 +62,9 @@ create table calls (
     outcome text not null,
     reason text not null default ''
 );
-create index calls_by_run on calls (run, outcome);
+create index calls_by_run on calls (
+    run, outcome, created_at, input_tokens, output_tokens, reserved_tokens, cost, reserved_cost
+);
 create table transcripts (
     call text primary key references calls (id),
     messages text not null,
@@ -110,7 +113,7 @@ create table candidates (
     created_at real not null
 );
 create index candidates_by_board on candidates (board);
-create index candidates_by_run on candidates (run);
+create index candidates_by_run on candidates (run, created_at);
 create index candidates_by_source on candidates (source, board);
 create table parents (
     candidate text not null references candidates (id),
