@@ -27,8 +27,13 @@ _prctl = ctypes.CDLL(None).prctl
 
 
 def serve(judge: socket.socket, root: Path) -> None:
+    # Unbound, OpenMP's threads are often woken on one core, which doubles a CPU kernel's time. OpenMP reads this as
+    # PyTorch loads it, and then binds this thread too, which every build would inherit.
+    os.environ["OMP_PROC_BIND"], cores = "true", os.sched_getaffinity(0)
     from warpwright.evaluator import child
 
+    del os.environ["OMP_PROC_BIND"]
+    os.sched_setaffinity(0, cores)
     groups: dict[int, watchdog.Watched] = {}
     _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     try:

@@ -1,6 +1,8 @@
 """Which calls a runner is given, in which order: the checks first, cheapest first, and then the timed calls."""
 
-from collections.abc import Callable, Sequence
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import compress
@@ -14,6 +16,7 @@ MIN_CALLS = 3
 _LATER = ", on a later call with new contents, at other addresses than the first"
 # A shape stops being repeated once its calls have taken this long for each one that was wanted.
 _BUDGET_US_PER_CALL = 20_000
+_AHEAD_SECONDS, _AHEAD_BYTES = 1.0, 2 << 30
 
 # Whether to give up on the benchmark shape with this index.
 Hopeless = Callable[[int, list[Sample]], bool]
@@ -43,6 +46,14 @@ class Supply:
             return self._inputs.fresh(shape, data)
         index = self._used[shape_label(shape), data] = self._used.get((shape_label(shape), data), -1) + 1
         return self._inputs.get(shape, data, index)
+
+    def ahead(self, shape: Shape, data: str, count: int) -> Iterator[InputSet]:
+        """Endless sets, of which `count` are made first if that is cheap, since making one slows the next call."""
+        made, deadline = deque[InputSet](), time.monotonic() + _AHEAD_SECONDS
+        while len(made) < count and time.monotonic() < deadline and sum(len(s.image) for s in made) < _AHEAD_BYTES:
+            made.append(self.next(shape, data))
+        while True:
+            yield made.popleft() if made else self.next(shape, data)
 
 
 def check_tests(session: Session, plan: Plan, supply: Supply) -> None:
@@ -92,9 +103,9 @@ def time_shapes(
             for session in compress(sessions, traced):
                 stack.enter_context(session.recording())
             for index in indices:
-                own = samples[0][index]
+                own, sets = samples[0][index], supply.ahead(plan.benchmarks[index], plan.data, calls)
                 while len(own) < MIN_CALLS or not (_enough(own, calls) or hopeless(index, own)):
-                    inputs = supply.next(plan.benchmarks[index], plan.data)
+                    inputs = next(sets)
                     for number, session in list(enumerate(sessions))[:: 1 if len(own) % 2 else -1]:
                         samples[number][index].append(session.time(inputs, _LATER))
                     del inputs

@@ -1,5 +1,6 @@
 """The sandboxed process that calls a candidate, on one input set at a time."""
 
+import os
 import pickle
 import sys
 import time
@@ -31,6 +32,13 @@ def serve(channel: Channel, hardware: Hardware) -> None:
         except BaseException as error:
             reply = diagnose(error, folder, runner.names)
         channel.send(reply)
+
+
+def _move_to_first_core() -> None:
+    """OpenMP's other threads are bound to the rest. This one stays free, for a kernel with threads of its own."""
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(cores)})
+    os.sched_setaffinity(0, cores)
 
 
 class Runner:
@@ -112,6 +120,8 @@ class Runner:
         if self._inspected:
             torch.cuda.profiler.start()
         function, device = self._function, self._device
+        if device == "cpu":
+            _move_to_first_core()
         reading = self._clock.time(lambda: function(inputs), lambda output: flatten(output, device, parts), spin_us)
         self._clock.settle()
         copies, end = [], start + layout.size
