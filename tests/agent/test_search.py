@@ -1,8 +1,11 @@
 """The loop's choices and budgets, with a scripted model and scripted timings."""
 
+import os
+
 import pytest
 from scripted import HOPPER, Raw, ScriptedEvaluator, chat, kernel, rewrite, source
 
+from warpwright.agent.gist import gist
 from warpwright.agent.prompt import SIZE
 from warpwright.agent.settings import Price, Steering
 from warpwright.candidates.shipped_kernels import shipped
@@ -184,3 +187,35 @@ def test_prompts_keep_to_their_size_and_languages(run, serve):
     assert "Write in Triton." in server.prompts[0] and "warpkit.cuda" not in server.prompts[0]
     with pytest.raises(UsageError, match="cuda is not timed on Test CPU"):
         run(server, steering=Steering(languages=["cuda"]))
+
+
+def test_a_search_from_the_starter_ends_with_the_holder_of_the_title_not_a_lucky_score(run, serve, store, evaluator):
+    duel = evaluator.duel
+    evaluator.duel = lambda challenger, best: duel(challenger, best).model_copy(update={"won": best is None})
+    steering = Steering(starts={"/home/ada/secret/mine.py": source(100)}, starter_only=True)
+    outcome = run(server := serve(faster), steering=steering, candidates=2)
+    best = store.duels.best(evaluator.setup.board)
+    assert (outcome.best, best.idea) == (best.id, "mine.py")
+    assert not any("secret" in prompt for prompt in server.prompts)
+
+
+def test_a_run_that_another_process_is_driving_cannot_be_resumed(run, serve, store):
+    run(server := serve(faster), candidates=1)
+    first = store.runs.get(1)
+    store.runs.resume(1, first.settings | {"pid": os.getppid()}, first.budget)
+    with pytest.raises(UsageError, match="run 1 is still going"):
+        run(server, candidates=2, resume=True)
+    assert (len(server.requests), store.runs.get(1).running) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("message", "line"),
+    [
+        ("at n=1: 1 is not 2\nThe first row is wrong.", "at n=1: 1 is not 2"),
+        ("at n=1:\nkernel.py:3: in f\n    raise KeyError(1)\nKeyError: 1\nA hint.", "KeyError: 1"),
+        ("importing it:\nkernel.py:9: error: no x\n    x = 1;\n    ^", "kernel.py:9: error: no x"),
+        ("at n=1:\nIt crashed.", "It crashed."),
+    ],
+)
+def test_a_failure_in_one_line_names_its_cause(message, line):
+    assert gist(message) == line

@@ -1,10 +1,13 @@
 """The search: keep proposals in flight until a budget, the floor or a plateau ends it."""
 
 import math
+import os
 import time
 from collections import deque
 from functools import partial
 from typing import TYPE_CHECKING
+
+import psutil
 
 from warpwright.agent.bench import Bench
 from warpwright.agent.lab import Lab, Open, recording_the_end, run_settings
@@ -194,6 +197,8 @@ def _open_run(bench: Bench, settings: Settings, notify: Notify) -> Run:
     steering, budget, price = settings.steering, settings.budget, settings.price
     default = budget == Budget()
     if last:
+        if last.running and (pid := last.settings.get("pid")) and pid != os.getpid() and psutil.pid_exists(pid):
+            raise UsageError(f"run {last.id} is still going, in process {pid}: stop it, or leave out --resume")
         # The server's address is never taken from the store: whoever wrote the file would choose where the key goes.
         if last.settings["model"] and not name:
             raise UsageError(f"run {last.id} used the model {last.settings['model']!r}: resume it with --model")
@@ -207,7 +212,7 @@ def _open_run(bench: Bench, settings: Settings, notify: Notify) -> Run:
         budget = DEFAULT_BUDGET if name else TUNING_BUDGET
     _require_price(settings, budget, price)
     stored = run_settings(bench, "search", steering)
-    stored |= {"model": name, "price": price and price.model_dump(), "default_budget": default}
+    stored |= {"model": name, "price": price and price.model_dump(), "default_budget": default, "pid": os.getpid()}
     if last:
         _abandon(store, last.id, {})
         run = store.runs.resume(last.id, stored, budget.model_dump())

@@ -2,6 +2,7 @@
 
 import heapq
 import math
+import os
 import re
 import threading
 from collections.abc import Iterator, Sequence
@@ -10,6 +11,7 @@ from functools import cached_property
 from textwrap import shorten
 
 from warpwright.agent import knobs
+from warpwright.agent.gist import gist
 from warpwright.agent.ledger import Ledger
 from warpwright.agent.profile import BEYOND_FLOOR, NEAR_FLOOR, figure
 from warpwright.agent.prompt import SIZE, Prompter
@@ -37,7 +39,9 @@ def starts(board: Board, steering: Steering) -> list[Start]:
         for name, source in shipped(board.brief.name, board.hardware.kind, board.hardware.arch).items()
         if name.startswith(_STARTER) or not steering.starter_only
     ]
-    found += [Start(source, "user", _described(name, source)) for name, source in steering.starts.items()]
+    # The idea goes into prompts and reports, which need not know the user's folders.
+    own = [(os.path.basename(os.path.abspath(name)), source) for name, source in steering.starts.items()]
+    found += [Start(source, "user", _described(name, source)) for name, source in own]
     return list({start.source.hash: start for start in reversed(found)}.values())[::-1]
 
 
@@ -171,10 +175,8 @@ class Session:
             self._best = best
             leads = best is not None and best.id == candidate.id and not (before and before.id == best.id)
             result = f"{figure(candidate.score_us)} µs" if candidate.score_us else candidate.status
-            detail = candidate.idea if candidate.score_us else candidate.message.strip().partition("\n")[0]
-            text = (
-                f"{candidate.id} {candidate.origin} {result}  {shorten((detail or candidate.idea)[:400], 160)}".rstrip()
-            )
+            detail = candidate.idea if candidate.score_us else gist(candidate.message, 160)
+            text = f"{candidate.id} {candidate.origin} {result}  {detail or candidate.idea}".rstrip()
             facts = {"id": candidate.id, "status": candidate.status, "score_us": candidate.score_us}
             self._emit(kind="best" if leads and candidate.score_us else "candidate", text=text, **facts)
 
@@ -186,9 +188,11 @@ class Session:
         return changed
 
     def best(self) -> Candidate | None:
-        """The board's best; a search from the starter alone has only its own fastest."""
-        crowned = None if self.steering.starter_only else self.store.duels.best(self.board.id)
-        return crowned or (self.tree.ranked[0].candidate if self.tree.ranked else None)
+        """The board's best; but its own fastest, if a search from the starter alone does not hold the title."""
+        crowned = self.store.duels.best(self.board.id)
+        if crowned and (crowned.run == self.run or not self.steering.starter_only):
+            return crowned
+        return self.tree.ranked[0].candidate if self.tree.ranked else None
 
     def floors(self) -> list[Yardstick]:
         """Those of the oldest timed candidate, so that every prompt of a run starts with the same text."""

@@ -3,9 +3,10 @@
 import time
 from pathlib import PurePosixPath
 
+from warpwright.agent.gist import gist
 from warpwright.api.views import Check, Detail, Export, ProblemDetail, ProblemSummary, Result, RunSummary, Shown
 from warpwright.cli.output import code, say, table
-from warpwright.cli.text import count, dollars, duration, gist, micros
+from warpwright.cli.text import count, dollars, duration, micros
 from warpwright.records import PASSING, VENUE_TIMER, ranking_name, shape_label
 
 
@@ -107,7 +108,7 @@ def runs(summaries: list[RunSummary]) -> None:
             dollars(run.spend.cost),
             run.best or "",
             micros(run.score_us),
-            gist(run.ending or ("Running." if run.running else "Killed.")),
+            " ".join((run.ending or ("Running." if run.running else "Killed.")).split()),
         )
         for run in summaries
     ]

@@ -11,13 +11,6 @@ def plain(text: str) -> str:
     return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
-def gist(text: str, width: int = 100) -> str:
-    """The first line; or the last, where the first only introduces a traceback or a compiler's log."""
-    lines = text.strip().split("\n")
-    line = lines[-1 if lines[0].endswith(":") else 0].strip()
-    return line if len(line) <= width else line[: width - 3] + "..."
-
-
 def micros(value: float | None) -> str:
     return "" if value is None else f"{value:,.{2 if value < 100 else 1 if value < 1000 else 0}f}"
 
