@@ -1,6 +1,6 @@
 """How long the report takes to write and to open, on a store of 10,000 candidates with texts of a real size.
 
-python benchmarks/report.py [CANDIDATES [STORE]]
+python benchmarks/report.py [SHAPES [STORE]]
 
 It needs Playwright, and Chromium on PATH. A STORE is kept, and reused if it exists.
 """
@@ -14,19 +14,33 @@ import time
 from pathlib import Path
 
 from playwright.sync_api import sync_playwright
-from store import made_up_setup, verdict
+from store import made_up_setup
 
 from warpwright.candidates.shipped_kernels import shipped
 from warpwright.db import Candidate, Store, Usage
-from warpwright.records import ENTRY, Duel, Source, Verdict
+from warpwright.records import ENTRY, Binary, Duel, Launch, Shape, ShapeResult, Source, Verdict
 
+CANDIDATES = 10_000
 PROMPTS = Path(__file__).parents[1] / "src/warpwright/agent/prompts"
 FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 
 
-def fill(path: Path, count: int) -> None:
+def verdict(time_us: float, shapes: list[Shape], generator: random.Random) -> Verdict:
+    """As a GPU gives it: noisy times, and for each shape one launch."""
+    results = []
+    for n, shape in enumerate(shapes, 1):
+        ours, spread_us, launch_us = (n * time_us * generator.uniform(0.95, 1.05), *map(generator.expovariate, (9, 1)))
+        launch = Launch(name="gemm", time_us=ours, grid=[132, 1, 1], block=[256, 1, 1], registers=96, occupancy=0.25)
+        figures = {"bytes": n * 10**7, "flops": n * 10**8, "baseline_us": n * 900 / 7, "floor_us": n * 34 / 7}
+        figures |= {"time_us": ours, "spread_us": spread_us, "launch_us": launch_us}
+        results.append(ShapeResult(shape=shape, calls=30, launches=[launch], **figures))
+    binary = Binary(name="gemm", arch="sm_90", registers=96, spill_bytes=0, instructions={"HGMMA": 8, "LDG.E.128": 4})
+    return Verdict(status="ok", score_us=time_us, shapes=results, binaries=[binary])
+
+
+def fill(path: Path, shapes: list[Shape]) -> None:
     """Each candidate changes five lines of a CUDA kernel; one in five, a third of them. A prompt holds its parent."""
-    setup, generator = made_up_setup(), random.Random(0)
+    setup, generator = made_up_setup(shapes), random.Random(0)
     brief = "\n".join(file.read_text() for file in sorted(PROMPTS.rglob("*.md")))
     start = shipped("nvfp4-gemv", "cuda")["fast_cuda"].files[ENTRY]
     words = brief.split()
@@ -34,7 +48,7 @@ def fill(path: Path, count: int) -> None:
     with Store(path) as store:
         store.boards.add(setup)
         run, best, best_us = store.runs.start(setup.board, {}, {}).id, None, float("inf")
-        for _ in range(count):
+        for _ in range(CANDIDATES):
             time_us, text, parent = generator.choice(leaders) if leaders else (200.0, start, None)
             prompt = f"{brief}\n\n{text}\n\n{' '.join(generator.choices(words, k=150))}"
             lines, rewrite = text.split("\n"), generator.random() < 0.2
@@ -52,7 +66,7 @@ def fill(path: Path, count: int) -> None:
                 store.evaluations.record(candidate, setup.key, Verdict(status="wrong", message="element 3 is 1, not 2"))
                 continue
             time_us = 5.5 + (time_us - 5.5) * generator.lognormvariate(0.25, 0.3) + generator.expovariate(3)
-            store.evaluations.record(candidate, setup.key, result := verdict(time_us))
+            store.evaluations.record(candidate, setup.key, result := verdict(time_us, shapes, generator))
             leaders = sorted([*leaders, (time_us, text, candidate)])[:3]
             if time_us < best_us * 0.99:
                 store.duels.record(candidate, best, setup.key, Duel(verdict=result, won=True))
@@ -79,15 +93,13 @@ def open_seconds(page: Path) -> float:
 
 
 def main() -> None:
-    count = int(sys.argv[1]) if sys.argv[1:] else 10_000
+    shapes: list[Shape] = [{"m": 8 * n, "n": 2048, "k": 4096} for n in range(int(sys.argv[1]) if sys.argv[1:] else 29)]
     with tempfile.TemporaryDirectory() as folder:
         store, page = Path(sys.argv[2] if sys.argv[2:] else f"{folder}/big.db"), Path(folder, "report.html")
         if not store.exists():
-            fill(store, count)
+            fill(store, shapes)
         written = min(write_seconds(store, page) for _ in range(3))
-        print(
-            f"{count:,} candidates: store {store.stat().st_size / 1e6:.0f} MB, page {page.stat().st_size / 1e6:.0f} MB"
-        )
+        print(f"store {store.stat().st_size / 1e6:.0f} MB, page {page.stat().st_size / 1e6:.0f} MB")
         print(f"write  {written:.2f} s  (target 5)")
         print(f"open   {min(open_seconds(page) for _ in range(3)):.2f} s  (target 3)")
 

@@ -14,10 +14,10 @@ from pathlib import Path
 
 from warpwright import api
 from warpwright.db import Store, Usage
-from warpwright.records import Brief, Duel, Hardware, Setup, ShapeResult, Source, Verdict
+from warpwright.records import Brief, Duel, Hardware, Setup, Shape, ShapeResult, Source, Verdict
 
 PROBLEM = "nvfp4-gemv"
-SHAPES = [{"m": 7168, "k": k, "l": 1} for k in (2048, 7168, 16384)]
+SHAPES: list[Shape] = [{"m": 7168, "k": k, "l": 1} for k in (2048, 7168, 16384)]
 STEPS = 200  # how many times the best changes, which is the length of its lineage
 
 
@@ -27,8 +27,8 @@ def verdict(time_us: float) -> Verdict:
     return Verdict(status="ok", score_us=time_us, shapes=shapes)
 
 
-def made_up_setup() -> Setup:
-    brief = Brief(name=PROBLEM, version="1", description="", tests=[], benchmarks=SHAPES, baseline="PyTorch")
+def made_up_setup(shapes: list[Shape] = SHAPES) -> Setup:
+    brief = Brief(name=PROBLEM, version="1", description="", tests=[], benchmarks=shapes, baseline="PyTorch")
     hardware = Hardware(kind="cuda", name="Made-up GPU", arch="sm_90", cores=132)
     return Setup(brief=brief, hardware=hardware, data="full", timer="none", libraries={})
 

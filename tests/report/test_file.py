@@ -1,12 +1,17 @@
+import base64
+import gzip
+import json
+import re
 from pathlib import Path
 
 import pytest
 
-from warpwright import report
-from warpwright.api.history import PAUSE_SECONDS, histories
+from warpwright import api, report
+from warpwright.api.history import PAUSE_SECONDS, dossiers, histories
 from warpwright.cli.app import run
 from warpwright.db import Store
 from warpwright.errors import NoResultError, UsageError
+from warpwright.records import Verdict
 from warpwright.report import chunks
 
 
@@ -62,8 +67,8 @@ def test_processes_that_share_a_board_give_the_same_chunks_as_one(search, monkey
         for number in range(2 * chunks.SIZE + 1):
             search.add(number + 1, wins=number % 100 == 0)
     [history] = histories()
-    alone = chunks.packed(history, 1)
-    assert (len(alone), chunks.packed(history, 2)) == (3, alone)
+    alone = chunks.packed(history, 1, [])
+    assert (len(alone), chunks.packed(history, 2, [])) == (3, alone)
 
 
 def test_it_does_not_wait_for_a_writer(search):
@@ -71,3 +76,29 @@ def test_it_does_not_wait_for_a_writer(search):
     with Store("warpwright.db") as other, other.transaction():
         other.db.query("update candidates set idea = 'uncommitted'")
         assert "uncommitted" not in report.write().path.read_text()
+
+
+def test_it_names_no_folder_of_the_user_and_no_server(new_search, store):
+    search = new_search(f"{Path.cwd()}/a.py\n/home/ada/b.py -I/Users/ada /srv/é ada/c.py sum/root /usr/include")
+    store.boards.locate(search.setup.board, "/srv/é ada/problem.py", None)
+    search.add(None, search.add(5, wins=True))
+    store.runs.update(search.run, 1, "Failed: cannot reach the model server at http://ada.internal/v1")
+    [board] = json.loads(re.search(r'id="state"[^>]*>(.*?)</script>', report.write().path.read_text())[1])["boards"]
+    texts = [gzip.decompress(base64.b64decode(board.pop("chunks")[0])).decode(), json.dumps(board)]
+    for text in texts:
+        assert r"~/a.py\n~/b.py -I~ ~/c.py sum/root /usr/include" in text
+        assert not re.search(r"\bada\b", text) and str(Path.cwd()) not in text
+
+
+def test_of_many_shapes_it_has_every_time_and_the_same_diagnosis(search, store):
+    [shape, _] = search.verdict(5).shapes
+    shapes = [
+        shape.model_copy(update={"shape": {"m": m}, "floor_us": m, "time_us": m + 3 + 9 * (m == 4)})
+        for m in (5, 2, 4, 30, 7, 9)
+    ]
+    candidate = store.candidates.get(search.add(5))
+    store.evaluations.record(candidate, search.setup.key, Verdict(status="ok", score_us=5, shapes=shapes))
+    [dossier] = dossiers(search.setup.board, [store.candidates.get(candidate.id)])
+    assert dossier.timings.time_us == (8, 5, 16, 33, 10, 12)
+    assert dossier.profile[-1] == api.show(candidate.id).profile[-1]
+    assert "m=4 is furthest" in dossier.profile[-1]

@@ -44,11 +44,11 @@ def profile(verdict: Verdict, hardware: Hardware, counters: Mapping[str, float] 
     """Names in these lines come from the candidate: show them as plain text."""
     if verdict.shapes and not any(shape.floor_us for shape in verdict.shapes):  # a venue gives times alone
         return [f"{shape_label(shape.shape)}: {figure(shape.time_us)} µs" for shape in verdict.shapes]
-    detailed = sorted(verdict.shapes, key=_efficiency)[:DETAILED_SHAPES]
+    detailed = set(map(id, sorted(verdict.shapes, key=_efficiency)[:DETAILED_SHAPES]))
     lines = []
     for shape in verdict.shapes:
         lines.append(_shape_line(shape, hardware))
-        if shape in detailed:
+        if id(shape) in detailed:
             longest = sorted(shape.launches, key=_time_us, reverse=True)
             lines += [f"  {_launch_line(launch, hardware)}" for launch in longest[:4]]
             if longest[4:]:
@@ -60,6 +60,15 @@ def profile(verdict: Verdict, hardware: Hardware, counters: Mapping[str, float] 
     if verdict.shapes:
         lines.append(f"Diagnosis: {diagnosis(verdict, hardware, counters or {})}")
     return lines
+
+
+def telling(times_us: Sequence[float], floors_us: Sequence[float]) -> set[int]:
+    """The shapes that the diagnosis rests on: the furthest from its floor, the smallest and the largest."""
+    shapes = range(len(times_us))
+    if len(shapes) <= DETAILED_SHAPES:
+        return set(shapes)
+    worst = min(shapes, key=lambda n: floors_us[n] / times_us[n])
+    return {worst, floors_us.index(min(floors_us)), floors_us.index(max(floors_us))}
 
 
 def diagnosis(verdict: Verdict, hardware: Hardware, counters: Mapping[str, float]) -> str:

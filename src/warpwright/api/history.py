@@ -5,10 +5,10 @@ from collections.abc import Generator, Iterable, Sequence
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
-from warpwright.agent.profile import profile
+from warpwright.agent.profile import profile, telling
 from warpwright.api.describe import summary
 from warpwright.api.lookup import StorePath, open_boards, open_store
-from warpwright.db import Board, Call, Candidate, Store
+from warpwright.db import Board, Call, Candidate, Store, Timings
 from warpwright.errors import NoResultError
 from warpwright.records import Duel, Verdict
 
@@ -27,7 +27,8 @@ class Step(NamedTuple):
 class Dossier(NamedTuple):
     """The long texts stay in JSON, as stored: decoding them would take most of a report's time."""
 
-    verdict: Verdict | None
+    timings: Timings
+    verdict: Verdict | None  # of many shapes it has only those that the diagnosis rests on, as has the profile
     duel: Duel | None
     rival: str | None
     profile: list[str]
@@ -66,13 +67,16 @@ def dossiers(board: str, candidates: Iterable[Candidate], *, db: StorePath = Non
     with open_store(db) as store:
         hardware, fought = store.boards.get(board).hardware, store.duels.fought(board)
         for candidate in candidates:
-            verdict, call = store.evaluations.of(candidate), store.calls.get(candidate.call) if candidate.call else None
+            timings, verdict = Timings(), None
+            if candidate.evaluation is not None:
+                timings = store.evaluations.timings(candidate.evaluation)
+                verdict = store.evaluations.verdict(candidate.evaluation, telling(timings.time_us, timings.floor_us))
+            call = store.calls.get(candidate.call) if candidate.call else None
             duel, rival = (candidate.source in fought and store.duels.latest(candidate)) or (None, None)
             prompt, reply = store.calls.transcript_json(call.id) if call else ("[]", None)
             lines = profile(verdict, hardware, duel.counters if duel else {}) if verdict else []
-            yield Dossier(
-                verdict, duel, rival, lines, store.candidates.files_json(candidate.source), call, prompt, reply
-            )
+            files = store.candidates.files_json(candidate.source)
+            yield Dossier(timings, verdict, duel, rival, lines, files, call, prompt, reply)
 
 
 def histories(

@@ -2,6 +2,8 @@
 
 import json
 import time
+from collections.abc import Collection
+from typing import NamedTuple
 
 from pydantic_core import from_json
 
@@ -14,6 +16,17 @@ _SHAPE_COLUMNS = (
     *("time_us", "spread_us", "launch_us", "calls", "launches"),
 )
 _JSON_COLUMNS = ("shape", "launches")
+
+
+class Timings(NamedTuple):
+    """A verdict's main figures, by shape. They are much quicker to read than the verdict."""
+
+    shapes_json: tuple[str, ...] = ()
+    time_us: tuple[float, ...] = ()
+    baseline_us: tuple[float, ...] = ()
+    floor_us: tuple[float, ...] = ()
+    launch_us: tuple[float, ...] = ()
+    calls: tuple[int, ...] = ()
 
 
 class Evaluations:
@@ -73,14 +86,21 @@ class Evaluations:
     def of(self, candidate: Candidate) -> Verdict | None:
         return None if candidate.evaluation is None else self.verdict(candidate.evaluation)
 
-    def verdict(self, id: int) -> Verdict:
+    def timings(self, id: int) -> Timings:
+        sql = """select shape, time_us, baseline_us, floor_us, launch_us, calls
+                 from shape_results where evaluation = ? order by position"""
+        return Timings(*zip(*self._db.query(sql, id), strict=True))
+
+    def verdict(self, id: int, positions: Collection[int] | None = None) -> Verdict:
+        """With `positions`, it has only those of its shapes."""
         [(status, message, score_us, binaries, output, seconds)] = self._db.query(
             "select status, message, score_us, binaries, output, seconds from evaluations where id = ?", id
         )
-        sql = f"select {', '.join(_SHAPE_COLUMNS)} from shape_results where evaluation = ? order by position"
+        only = "" if positions is None else f"and position in ({', '.join('?' * len(positions))})"
+        sql = f"select {', '.join(_SHAPE_COLUMNS)} from shape_results where evaluation = ? {only} order by position"
         shapes = [
             dict(zip(_SHAPE_COLUMNS, row, strict=True), shape=from_json(row[0]), launches=from_json(row[-1]))
-            for row in self._db.query(sql, id)
+            for row in self._db.query(sql, id, *positions or ())
         ]
         fields = {"status": status, "message": message, "score_us": score_us, "output": output, "seconds": seconds}
         return Verdict.model_validate(fields | {"shapes": shapes, "binaries": from_json(binaries)})

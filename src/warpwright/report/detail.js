@@ -19,8 +19,13 @@ async function dossierOf(board, candidate) {
   const number = Math.floor(candidate.index / board.chunk);
   const { paragraphs, dossiers } = await (board.opened[number] ??= unpack(board.chunks[number]));
   const dossier = dossiers[candidate.index % board.chunk];
-  const [files, prompt, reply] = dossier.texts.map((numbers) => JSON.parse(numbers.map((n) => paragraphs[n]).join("\\n\\n")));
-  return { ...dossier, shapes: dossier.verdict?.shapes ?? [], files: new Map(Object.entries(files)), prompt, reply };
+  const [files, prompt, reply, sizes] = dossier.texts.map((numbers) => JSON.parse(numbers.map((n) => paragraphs[n]).join("\\n\\n")));
+  const bytes = Uint8Array.from(dossier.figures.match(/../g) ?? [], (digits) => parseInt(digits, 16));
+  const figure = (column, n) => new DataView(bytes.buffer).getFloat32(4 * (column * sizes.length + n), true);
+  const shapes = sizes.map((shape, n) => (
+    { shape, time_us: figure(0, n), baseline_us: figure(1, n), floor_us: figure(2, n), launch_us: figure(3, n) }
+  ));
+  return { ...dossier, shapes, files: new Map(Object.entries(files)), prompt, reply };
 }
 
 const linkTo = (id) => Object.assign(el("a.id", id), { href: `#${encodeURIComponent(id)}` });
@@ -74,7 +79,7 @@ const PANES = {
   Verdict(board, candidate, dossier) {
     const { verdict, shapes, call } = dossier;
     if (!verdict) return note("It has not been evaluated yet.");
-    const calls = count(shapes.reduce((sum, shape) => sum + shape.calls, 0), "timed call");
+    const calls = count(dossier.calls, "timed call");
     const verified = board.by_venue
       ? "By GPU MODE's own check, and timed by its clock"
       : `${count(board.tests, "test shape")}, and the output of each of ${calls}`;

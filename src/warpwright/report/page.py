@@ -75,7 +75,7 @@ def follow(
 
 
 def _destination(output: Path, force: bool) -> Path:
-    path = output / NAME if output.is_dir() or not output.suffix else output
+    path = output / NAME if os.path.isdir(output) or not output.suffix else output
     if path.suffix.lower() not in (".html", ".htm"):
         raise UsageError(f"cannot write the report to {path}: give a folder, or a name that ends in .html")
     if os.path.lexists(path) and not force and not _is_report(path):

@@ -2,16 +2,21 @@
 
 from typing import Any
 
+from pydantic_core import from_json, to_json
+
 from warpwright.api.history import History, Step
+from warpwright.api.views import RunSummary
 from warpwright.records import VENUE_TIMER, ranking_name
 from warpwright.report import chunks
+from warpwright.report.privacy import local_folders, masker
 
 
 def board(history: History, processes: int) -> dict[str, Any]:
     """What app.js calls a board."""
     steps, found = history.steps, history.board
+    private = local_folders([found.location, str(history.store_path.absolute())])
     position = {step.candidate.id: index for index, step in enumerate(steps)}
-    return {
+    facts = {
         "id": found.id,
         "problem": found.brief.name,
         "version": found.brief.version,
@@ -23,13 +28,19 @@ def board(history: History, processes: int) -> dict[str, Any]:
         "data": found.data,
         "timer": found.timer,
         "by_venue": found.timer == VENUE_TIMER,
-        # A run's settings stay out: they can hold a private server's address.
-        "runs": [run.model_dump(exclude={"settings"}) for run in history.runs],
+        "runs": list(map(_run, history.runs)),
         "winners": [position[id] for id in history.winners],
         "candidates": [_row(step, position) for step in steps],
         "chunk": chunks.SIZE,
-        "chunks": chunks.packed(history, processes),
     }
+    # The chunks are masked before they are compressed.
+    return {**from_json(masker(private)(to_json(facts))), "chunks": chunks.packed(history, processes, private)}
+
+
+def _run(run: RunSummary) -> dict[str, Any]:
+    """Its settings and the cause of its failure stay out: they can name private servers and accounts."""
+    failed = {"ending": "Failed: `warpwright runs` says why."} if (run.ending or "").startswith("Failed") else {}
+    return run.model_dump(exclude={"settings"}) | failed
 
 
 def _row(step: Step, position: dict[str, int]) -> list[Any]:
