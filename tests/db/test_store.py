@@ -76,7 +76,7 @@ def test_turning_a_reply_into_a_candidate_is_all_or_nothing(store, bench):
     store.calls.reply(call.id, "here")
     with pytest.raises(MachineError, match="FOREIGN KEY"):
         bench.add(source("5"), "patch", parents=["nobody"], run=run.id, call=call.id)
-    assert (store.candidates.count(bench.board), store.calls.get(call.id).outcome) == (0, "replied")
+    assert (len(store.candidates.of_board(bench.board)), store.calls.get(call.id).outcome) == (0, "replied")
     candidate = bench.add(source("5"), "patch", run=run.id, call=call.id)
     assert store.calls.get(call.id).outcome == "applied"
     assert store.candidates.unevaluated(run.id) == [candidate]
@@ -165,5 +165,5 @@ def test_processes_that_create_one_store_together_and_are_killed_lose_no_write(t
         writer.stdin.close()
     assert [writer.wait() for writer in writers] == [-9] * 3
     with Store(tmp_path / "shared.db", create=False) as store:
-        assert store.candidates.count(bench.board) == 300
+        assert len(store.candidates.of_board(bench.board)) == 300
         assert store.db.value("pragma integrity_check") == "ok"

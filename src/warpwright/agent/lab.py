@@ -15,7 +15,6 @@ from warpwright.agent.session import Session, starts
 from warpwright.agent.settings import Steering
 from warpwright.agent.tree import CLOSE, WIDTH
 from warpwright.db import Call, Candidate
-from warpwright.db.search import tuned_sources
 from warpwright.evaluator.interface import AnyEvaluator
 from warpwright.records import Source
 
@@ -51,7 +50,7 @@ class Lab:
         self.polished = 0  # candidates made by tuning and composing
         store, own = session.store, session.run if session.steering.starter_only else None
         self._store = store
-        self._tuned = tuned_sources(store, bench.board, own)
+        self._tuned = store.tunings.sources(bench.board, own)
         self._unseen = [node.candidate for node in session.tree.designs(WIDTH)]
         self._contenders: dict[str, list[float]] = {}  # the times of candidates that may win a shape
         self._plans: set[tuple[str, ...]] = set()

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from warpwright.api.describe import detail
-from warpwright.api.lookup import StorePath, candidate_of, open_store
-from warpwright.api.targets import HERE, Where, opener
-from warpwright.api.views import Detail
+from warpwright.api.lookup import StorePath, open_store
+from warpwright.api.targets import HERE, Where
+from warpwright.api.views import Shown
+from warpwright.api.workbench import Workbench
 from warpwright.problems import resolve
 from warpwright.records import Source
 
@@ -19,21 +19,15 @@ def evaluate(
     parent: str | None = None,
     idea: str | None = None,
     db: StorePath = None,
-) -> Detail:
-    """Verify, time and record a source or any venue's solution. A stored verdict is reused unless `again`."""
-    from warpwright.agent.bench import Bench
-    from warpwright.candidates.adapters import adapt
+) -> Shown:
+    """`Workbench.evaluate` on an evaluator of its own. Bad input is refused before that takes seconds to start."""
     from warpwright.candidates.files import read
 
     resolve(problem)
-    found, name = (
-        (candidate, "") if isinstance(candidate, Source) else (read(candidate), Path(candidate).resolve().name)
-    )
-    with open_store(db, create=True) as store:
-        parents = [] if parent is None else [store.candidates.find(parent).id]
-        with opener(store, where)(problem, where.target, where.data) as evaluator:
-            source = found if isinstance(found, Source) else adapt(found, evaluator.setup.brief.venue)
-            bench = Bench(store, evaluator)
-            for id in parents:
-                candidate_of(store, [store.boards.get(bench.board)], id)
-            return detail(store, bench.evaluate(bench.add(source, "user", idea or name, parents), again=again))
+    if not isinstance(candidate, Source):
+        read(candidate)
+    if parent is not None:
+        with open_store(db, create=True) as store:
+            store.candidates.find(parent)
+    with Workbench(problem, where, db=db) as workbench:
+        return workbench.evaluate(candidate, parent=parent, idea=idea or "", again=again)

@@ -14,7 +14,7 @@ StorePath = Path | str | None
 
 
 def open_store(db: StorePath, *, create: bool = False) -> Store:
-    return Store(Path(db or os.environ.get("WARPWRIGHT_DB") or "warpwright.db").expanduser(), create=create)
+    return Store(os.path.expanduser(db or os.environ.get("WARPWRIGHT_DB") or "warpwright.db"), create=create)
 
 
 @contextmanager

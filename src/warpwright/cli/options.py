@@ -33,7 +33,10 @@ def seconds(text: str | float) -> float:
     spelled = str(text).lower().replace(" ", "")
     if not re.fullmatch(r"(\d*\.?\d+[smhd])+|\d*\.?\d+", spelled):
         raise typer.BadParameter(f"{text!r} is not a time such as 90s, 5m or 8h")
-    return sum(number(value) * _UNITS[unit or "s"] for value, unit in re.findall(r"([\d.]+)(\w?)", spelled))
+    total = sum(float(value) * _UNITS[unit or "s"] for value, unit in re.findall(r"([\d.]+)(\w?)", spelled))
+    if total > 365 * _UNITS["d"]:  # the system's timers overflow
+        raise typer.BadParameter("it must be a year at most")
+    return total
 
 
 def time_limit(text: str | float) -> float:

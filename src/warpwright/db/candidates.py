@@ -111,9 +111,6 @@ class Candidates:
                     order by e.score_us nulls last, iif(e.score_us, c.seq, -c.seq)"""
         return self.select(clause, board, -1 if limit is None else limit)
 
-    def count(self, board: str) -> int:
-        return int(self._db.value("select count(*) from candidates where board = ?", board))
-
     def lineage(self, id: str) -> list[Candidate]:
         """The line of primary parents, root first."""
         clause = """where c.id in (

@@ -20,20 +20,25 @@ class Connection:
     def __init__(self, path: Path, *, create: bool) -> None:
         self.path = path
         self._lock = threading.RLock()
-        if path.exists() and not path.is_file():
+        try:
+            found = path.stat() if path.exists() else None
+        except OSError as error:
+            raise UsageError(f"cannot open the store {path}: {error.strerror}") from error
+        if found and not path.is_file():
             raise UsageError(f"{path} is not a Warpwright store: it is not a file")
-        if path.exists() and path.stat().st_size:
+        if found and found.st_size:
             self._refuse_foreign()
         elif not create:
             raise NoResultError(f"there is no store at {path}: run `warpwright search` or `eval` first, or give --db")
         elif not path.parent.is_dir():
             raise UsageError(f"cannot create the store {path}: there is no folder {path.parent}")
-        writable = os.access(path.parent, os.W_OK) and (not path.exists() or os.access(path, os.W_OK))
+        real = Path(os.path.realpath(path))  # SQLite keeps its log beside the file that a link names
+        writable = os.access(real.parent, os.W_OK) and (not found or os.access(real, os.W_OK))
         if create and not writable:
             raise UsageError(f"cannot write to the store {path}: permission denied")
         with self._guarded():
             # A reader of a WAL database needs to create files beside it, unless it is told that nobody writes.
-            self._sqlite = self._connect("mode=rwc" if writable or Path(f"{path}-wal").exists() else "immutable=1")
+            self._sqlite = self._connect("mode=rwc" if writable or Path(f"{real}-wal").exists() else "immutable=1")
             try:
                 self._prepare(create)
             except BaseException:

@@ -17,8 +17,10 @@ class Tunings:
         text = json.dumps([trial.model_dump() for trial in trials])
         self._db.insert("tunings", board=board, source=source, run=run, trials=text, created_at=time.time())
 
-    def sources(self, board: str) -> set[str]:
-        return {source for (source,) in self._db.query("select source from tunings where board = ?", board)}
+    def sources(self, board: str, run: int | None = None) -> set[str]:
+        """Those swept on a board; with `run`, only in that run."""
+        sql = "select source from tunings where board = ? and run is coalesce(?, run)"
+        return {source for (source,) in self._db.query(sql, board, run)}
 
     def trials(self, board: str, source: str) -> list[Trial]:
         rows = self._db.query("select trials from tunings where board = ? and source = ? order by id", board, source)
