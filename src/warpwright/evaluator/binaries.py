@@ -20,7 +20,7 @@ _TELLING_AMD = re.compile(r"^\s+((?:v_mfma|v_smfma|v_dot|v_cvt_scale|global_|buf
 def serve(channel: Channel, hardware: Hardware) -> None:
     channel.receive()
     if hardware.kind == "cuda":
-        read, files = _read_nvidia, [*Path(".cache/extensions").rglob("*.cuda.o"), *Path().rglob("*.cubin")]
+        read, files = _read_nvidia, [*Path(".cache").rglob("*cuda*.o"), *Path().rglob("*.cubin")]
     else:
         read, files = _read_amd, [*Path().rglob("*.amdgcn"), *Path().glob("*-amdgcn-*.s")]
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:  # the disassembler takes 0.5 s to start
