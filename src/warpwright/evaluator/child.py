@@ -11,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
+import psutil
 import torch
 
 from warpwright.evaluator import binaries, build, runner, sandbox, standin
@@ -58,6 +59,13 @@ def enter(job: dict[str, Any]) -> None:
     os.chdir(scratch)
 
 
+def _tool_folders() -> set[Path]:
+    """A tool loads more libraries from beside those that it has put into this process, or has told CUDA to."""
+    libraries = [mapped.path for mapped in psutil.Process().memory_maps() if "Injection" in mapped.path]
+    folders = [*map(os.path.dirname, [*libraries, os.environ.get("CUDA_INJECTION64_PATH", "")])]
+    return {Path(folder) for folder in (*folders, os.environ.get("NV_COMPUTE_PROFILER_PERFWORKS_DIR")) if folder}
+
+
 def main(job: dict[str, Any]) -> NoReturn:
     trusted, scratch, hardware = os.environ["TRITON_CACHE_DIR"], Path(job["scratch"]), Hardware(**job["hardware"])
     enter(job)
@@ -68,9 +76,8 @@ def main(job: dict[str, Any]) -> NoReturn:
     if job["confine"]:
         gpu = job["role"] == "run" and hardware.kind != "cpu"
         read = {Path(path) for path in (*job["read"], trusted)}
-        if job["wrapper"]:  # the tool loads more libraries from beside those that it has put into this process
-            injected = [os.environ.get(name, "") for name in ("LD_PRELOAD", "CUDA_INJECTION64_PATH")]
-            read |= {Path(path).parent for paths in injected for path in paths.split(":") if os.path.isabs(path)}
+        if job["wrapper"]:
+            read |= _tool_folders()
         sandbox.confine(scratch, read, gpu=gpu, inspected=bool(job["wrapper"]))
     with suppress(FileExistsError, FileNotFoundError):
         shutil.copytree(trusted, os.environ["TRITON_CACHE_DIR"], copy_function=shutil.copyfile)
