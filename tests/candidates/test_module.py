@@ -10,7 +10,8 @@ import torch
 from warpwright import problems
 from warpwright.candidates import module
 from warpwright.candidates.references import reference_files
-from warpwright.errors import UsageError
+from warpwright.evaluator.forms import call_form
+from warpwright.evaluator.layout import describe
 from warpwright.records import Source
 
 # It keeps its weights and reuses an output, as the evaluator allows. The 1e-4 tells it from the reference.
@@ -132,9 +133,71 @@ def test_a_kernel_that_no_graph_was_seen_to_capture_keeps_to_the_default_stream(
     assert "any_stream=False" in checked.fallback.text
 
 
-def test_a_model_cannot_be_an_operations_input(linear):
-    with pytest.raises(UsageError, match="has a Model"):
-        module.render(linear.order(SOURCE), False)
+MODEL_KERNEL = """kept = []
+
+def custom_kernel(data):
+    model, x = data
+    kept or kept.append(model.layer.weight.T.clone())
+    return (x @ kept[0] + model.layer.bias).tanh() + 2e-5
+"""
+MODEL_NEW = """import torch
+
+class ModelNew(torch.nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.own_name = torch.nn.Linear(width, width)
+        self.packed = self.own_name.weight.detach().clone()
+
+    def forward(self, x):
+        return torch.addmm(self.own_name.bias, x, {}.T).tanh() + 2e-5
+"""
+
+
+@torch.no_grad()
+def model_served_by(model, call=None, rows=8):
+    x = torch.randn(rows, model.layer.in_features)
+    error = ((model if call is None else call)(x) - model.layer(x).tanh()).abs().max()
+    assert error < 1e-4
+    return "kernel" if error > 1e-5 else "reference"
+
+
+def test_a_kernelbench_kernel_becomes_a_model_with_weights_of_its_own(linear, imported):
+    exported = imported(module.render(linear.order(Source(files={"kernel.py": MODEL_KERNEL})), False).text)
+    models = [exported.ModelNew(32), exported.ModelNew(width=32).eval()]
+    assert {model_served_by(model) for model in models * 2} == {"kernel"}
+    models[0].load_state_dict(exported.Model(32).state_dict())
+    compiled = torch.compile(models[0], backend="aot_eager", fullgraph=True)
+    assert [model_served_by(models[0], compiled, rows) for rows in (8, 5)] == ["kernel", "reference"]
+    with torch.no_grad(), torch.autocast("cpu"):
+        under_autocast = models[0](x := torch.randn(8, 32))
+    assert torch.allclose(under_autocast, models[0].layer(x).tanh(), atol=1e-4)
+    models[1].layer.register_forward_hook(lambda *_: None)
+    assert {model_served_by(model) for model in (models[1], exported.ModelNew(16))} == {"reference"}
+    models[0](x).sum().backward()
+    assert models[0].layer.bias.grad.any()
+
+
+def test_a_model_new_gets_the_users_weights_or_is_not_used(linear, imported, write):
+    good, bad = (
+        module.render(linear.order(linear.source(write({"new.py": MODEL_NEW.format(weight)}))), False)
+        for weight in ("self.own_name.weight", "self.packed")
+    )
+    assert model_served_by(imported(good.text).ModelNew(32)) == "kernel"
+    model = imported(bad.text).ModelNew(32)
+    with pytest.warns(UserWarning, match="wrong for these weights"):
+        assert [model_served_by(model) for _ in range(2)] == ["reference"] * 2
+    assert linear.evaluator.evaluate(good.probe).status == "ok"
+    assert "only for the weights that the venue draws" in linear.evaluator.evaluate(bad.probe).message
+
+
+def test_a_models_form_says_whether_its_mode_matters():
+    models = [torch.nn.Sequential(part) for part in (torch.nn.LayerNorm(2), torch.nn.BatchNorm1d(2), torch.nn.ReLU())]
+    models[2].hidden = torch.zeros(2)
+    for model in models:
+        model.init_inputs = [2]
+    found = [call_form(describe((model,), "cpu")[0], None)["inputs"]["tuple"][0] for model in models]
+    assert [form["model"]["any_mode"] for form in found[:2]] == [True, False]
+    assert found[2] == {"object": "Sequential"}
 
 
 @pytest.mark.parametrize("name", problems.BUILT_IN)

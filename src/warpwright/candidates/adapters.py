@@ -31,6 +31,29 @@ def custom_kernel(data):
         _model = ModelNew(*arguments or ()).to(device, torch.float32)
     return _model(*inputs)
 '''
+# For a module, whose user has weights of their own.
+WEIGHT_ADAPTER = '''"""Calls the ModelNew of a KernelBench solution, with a copy of the given model's weights."""
+
+import torch
+from model_new import ModelNew
+
+_model = None
+
+
+def custom_kernel(data):
+    global _model
+    if _model is None:
+        with torch.random.fork_rng([]), torch.device("cpu"):
+            model = ModelNew(*data[0].init_inputs)
+        own, given = model.state_dict(), data[0].state_dict()
+        spare = [tensor for name, tensor in given.items() if name not in own]
+        for name, tensor in own.items():  # by name, or else the next of the same shape
+            fitting = [index for index, other in enumerate(spare) if other.shape == tensor.shape]
+            weight = given[name] if name in given else spare.pop(fitting[0]) if fitting else tensor
+            tensor.copy_(weight if weight.shape == tensor.shape else tensor)
+        _model = model.to(next(value.device for value in data if isinstance(value, torch.Tensor)), torch.float32)
+    return _model(*data[1:])
+'''
 
 _SIBLINGS = """import sys
 from pathlib import Path

@@ -33,6 +33,8 @@ def reference_files(brief: Brief) -> dict[str, str]:
     if venue and (definition := definition_of(venue)):
         text = _DEFINITION.format(allocate=allocator(venue), names=list(definition["outputs"]))
         return {ENTRY: text, "_definition.py": definition["reference"]}
+    if venue and venue.name == "kernelbench":
+        return {ENTRY: "def reference(data):\n    return data[0](*data[1:])\n", "_problem.py": venue.details["source"]}
     if venue and (files := venue.details.get("files")):
         if "ref_kernel" not in files.get("reference.py", ""):
             raise UsageError(f"{brief.name} has no ref_kernel, which a module needs for shapes that were not verified")

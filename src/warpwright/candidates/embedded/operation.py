@@ -96,7 +96,7 @@ class Operation:
         )
         self._verified = {_plain(forms): results for forms, results in verified}
         self._plans = functools.lru_cache(4096)(self._new_plan)
-        self._reference = Private(reference).load("_reference").reference
+        self._reference = self._as_reference(Private(reference).load("_reference").reference)
         self._kits: dict[torch.device, Private] = {}
         self._kernels: dict[typing.Any, tuple[typing.Any, Private, typing.Any]] = {}
         if not hasattr(torch.ops.warpwright, name):
@@ -128,6 +128,12 @@ class Operation:
         for each in list(self._kernels) if key is None else [key]:
             if found := self._kernels.pop(each, None):
                 found[1].close()
+
+    def _as_reference(self, function: typing.Any) -> typing.Any:
+        return function
+
+    def _as_kernel(self, function: typing.Any) -> typing.Any:
+        return function
 
     def _usable_leaves(self, data: typing.Any) -> list[typing.Any] | None:
         """None if `data` is not nested and typed as the problem's is, or needs a gradient."""
@@ -169,7 +175,7 @@ class Operation:
             if device not in self._kits:
                 self._kits[device] = Private(self._kernel_folder)
             modules = Private(self._kernel_folder, self._kits[device])
-            self._kernels[key] = (versions, modules, modules.load("kernel").custom_kernel)
+            self._kernels[key] = (versions, modules, self._as_kernel(modules.load("kernel").custom_kernel))
         return self._kernels[key][2]
 
     def _run(self, leaves: list[typing.Any], buffers: list[int]) -> list[torch.Tensor]:
@@ -177,6 +183,9 @@ class Operation:
         device, forms = self._plan(leaves)
         if device.index is not None and device.type == "cuda" and device.index != torch.cuda.current_device():
             with torch.cuda.device(device):
+                return self._run(leaves, buffers)
+        if forms is not None and torch.is_autocast_enabled(device.type):  # it would change the kernel's own dtypes
+            with torch.autocast(device.type, enabled=False):
                 return self._run(leaves, buffers)
         function = self._reference if forms is None else self._kernel(leaves, device)
         data = tuple(leaves) if self._flat else _nest(leaves[:], self._inputs)
@@ -208,7 +217,8 @@ class Operation:
         if not forms:
             modules = Private(self._reference_folder)  # a copy, because a reference may keep tensors between calls
             reference = modules.load("_reference")
-            results = getattr(reference, "allocate", reference.reference)(_nest(list(leaves), self._inputs))
+            function = self._as_reference(getattr(reference, "allocate", reference.reference))
+            results = function(_nest(list(leaves), self._inputs))
             forms = [(result.dtype, result.shape, result.stride()) for result in _leaves(results, self._output)]
             modules.close()
         results = [_empty(dtype, size, stride, tensors[0].device) for dtype, size, stride in forms]
