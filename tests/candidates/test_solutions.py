@@ -98,6 +98,31 @@ def test_outputs_are_passed_in_by_default_and_sources_may_lie_beside_the_documen
     assert sol.source(path.parent) == sol.source(path) == read_source(path, sol.path)
 
 
+def test_a_problems_folder_gives_its_solution_and_never_its_reference(write):
+    files = {"p/reference.py": RETURNS.format(""), "p/kernel.py": "def forward(): ...\n"}
+    folder = write(files).parent
+    assert read(folder).files["kernel.py"] == files["p/kernel.py"]
+    first = write({"p/solution_a.json": document({"main.py": FILLS}, languages=["pytorch"])})
+    assert read(folder) == read(first)
+    write({"p/solution_b.json": first.read_text()})
+    with pytest.raises(UsageError, match="several solutions"):
+        read(folder)
+    submission = write({"q/submission.py": "custom_kernel = abs\n", "q/task.yml": "", "q/utils.py": ""})
+    assert read(submission.parent) == read(submission)
+
+
+def test_a_solution_cannot_take_in_hidden_files_or_files_from_elsewhere(write):
+    path = write({"p/s.json": document({"main.py": FILLS, ".env": ""}, language="python"), "p/.env": "KEY=1"})
+    with pytest.raises(UsageError, match="is hidden"):
+        read(path)
+    folder = write({"q/kernel.py": "custom_kernel = abs\n"}).parent
+    (folder / "same.py").symlink_to("kernel.py")
+    assert read(folder).files.keys() == {"kernel.py", "same.py"}
+    (folder / "notes.txt").symlink_to(path)
+    with pytest.raises(UsageError, match=r"notes\.txt is a link that leads out"):
+        read(folder)
+
+
 def test_a_binding_a_header_and_a_kernel_are_built_as_one_extension(sol, write):
     assert passes(sol.evaluate(write({"s.json": document({"main.cpp": EXTENSION} | NATIVE, languages=["cuda_cpp"])})))
 

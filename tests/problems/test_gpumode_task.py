@@ -208,3 +208,14 @@ def test_a_stateful_task_with_a_residual_checker_evaluates(task):
         ]
     assert [verdict.status for verdict in verdicts] == ["ok", "wrong"], verdicts
     assert "the rows do not add up" in verdicts[1].message
+
+
+@pytest.mark.parametrize(
+    ("given", "advice"), [(".", r"give the path of one, such as .*/add$"), ("add/reference.py", "give its folder")]
+)
+def test_a_path_near_a_task_points_to_it(tmp_path, given, advice):
+    (tmp_path / "add").mkdir()
+    for name in ("task.yml", "reference.py"):
+        (tmp_path / "add" / name).touch()
+    with pytest.raises(UsageError, match=advice):
+        load(str(tmp_path / given))

@@ -25,7 +25,7 @@ from typing import Any
 
 input_t = output_t = TestSpec = Any
 '''
-_NO_ENTRIES = (TASK_NAME, "setup.py")
+_NO_ENTRIES = (TASK_NAME, "setup.py", "reference.py")  # a problem's folder may hold a solution too
 _ENTRY_POINTS = ("custom_kernel", "ModelNew", "run")  # GPU MODE's, KernelBench's, and the other two venues'
 
 
@@ -64,10 +64,14 @@ def read(path: Path | str) -> Source | Solution:
 
 def _folder(folder: Path) -> Source | Solution:
     entry = next((name for name in (ENTRY, "submission.py") if (folder / name).is_file()), None)
-    document = folder / "solution.json"
-    if document.exists() and not (entry and "custom_kernel" in _texts(folder, {entry: folder / entry})[entry]):
-        return _document(document)
-    files = _texts(folder, {file.relative_to(folder).as_posix(): file for file in _listing(folder)})
+    if entry and (folder / "task.yml").exists():  # the rest of a GPU MODE task's folder is the problem's
+        return read(folder / entry)
+    documents = [*folder.glob("solution.json")] or sorted(folder.glob("solution*.json"))
+    if documents and not (entry and "custom_kernel" in _texts(folder, {entry: folder / entry})[entry]):
+        if len(documents) > 1:
+            raise UsageError(f"{folder} has several solutions: give one, such as {documents[0]}")
+        return _document(documents[0])
+    files = _texts(folder, {name: _inside(folder, name) for name in _listing(folder)})
     scripts = [name for name in files if name.endswith(".py") and "/" not in name and name not in _NO_ENTRIES]
     if not scripts and any(name.endswith(COMPILED) for name in files):
         return from_binding(folder, files)
@@ -76,7 +80,7 @@ def _folder(folder: Path) -> Source | Solution:
     entries = next(filter(None, ranked), scripts)
     entry = next((name for name in (ENTRY, "submission.py", "main.py") if name in entries), None)
     if entry is None and len(entries) != 1:
-        raise UsageError(f"{folder} has no entry: name the file that defines custom_kernel {ENTRY}")
+        raise UsageError(f"{folder} has no entry: put custom_kernel in a file named {ENTRY}")
     return _python(folder, entry or entries[0], files)
 
 
@@ -107,13 +111,22 @@ def _entry_point(text: str) -> str | None:
 
 def _document(path: Path) -> Solution:
     def beside(name: str) -> str:
-        return _texts(path, {name: path.parent / name})[name]
+        return _texts(path, {name: _inside(path.parent, name)})[name]
 
     # Escapes make the document larger than its sources.
     solution = from_json(path, _texts(path, {"": path}, 3 * MAX_BYTES)[""], beside)
     if len(solution.files) > MAX_FILES or sum(len(text.encode()) for text in solution.files.values()) > MAX_BYTES:
         raise UsageError(f"{path} is too large: a candidate may have {MAX_BYTES:,} bytes in {MAX_FILES} files")
     return solution
+
+
+def _inside(folder: Path, name: str) -> Path:
+    """A solution may be a stranger's, and its files go to the model and into exports."""
+    if any(part.startswith(".") for part in name.split("/")):
+        raise UsageError(f"{folder / name} is hidden, and is not read")
+    if not Path(os.path.realpath(folder / name)).is_relative_to(os.path.realpath(folder)):
+        raise UsageError(f"{folder / name} is a link that leads out of {folder}: put a copy there")
+    return folder / name
 
 
 def _texts(path: Path, paths: Mapping[str, Path], limit: int = MAX_BYTES) -> dict[str, str]:
@@ -131,11 +144,12 @@ def _text(path: Path) -> str:
         raise UsageError(f"{path} is not UTF-8 text (byte {error.start})") from error
 
 
-def _listing(folder: Path) -> list[Path]:
+def _listing(folder: Path) -> list[str]:
     files = list(islice(_walk(folder), MAX_FILES + 1))
     if len(files) > MAX_FILES:
         raise UsageError(f"{folder} has too many files: a candidate may have {MAX_FILES}")
-    return [file for file in files if file != folder / KIT.name]  # the evaluator supplies that one
+    names = (file.relative_to(folder).as_posix() for file in files)
+    return [name for name in names if name != KIT.name]  # the evaluator supplies that one
 
 
 def _walk(folder: Path) -> Iterator[Path]:

@@ -23,8 +23,14 @@ def _open(path: Path) -> TaskFolder | Bundle | str:
         return Bundle(path)
     if path.is_file() and path.suffix in (".json", ".jsonl"):
         return Bundle(path)
+    if path.name == "reference.py" and any(path.with_name(name).exists() for name in (MANIFEST, SOL_DEFINITION)):
+        raise UsageError(f"{path}: is only a part of a problem; give its folder")
     if path.is_file() and path.suffix == ".py":
         return read(path)
+    patterns = [f"*/{MANIFEST}", f"*/{SOL_DEFINITION}", "[0-9]*_*.py"] if path.is_dir() else []
+    if inner := [file for pattern in patterns for file in sorted(path.glob(pattern))]:
+        example = inner[0] if inner[0].suffix == ".py" else inner[0].parent
+        raise UsageError(f"{path}: holds problems; give the path of one, such as {example}")
     raise UsageError(
         f"{path}: a problem is a built-in name, a .py file, a folder with {MANIFEST} or {SOL_DEFINITION}, "
         "or a definition's .json file"
