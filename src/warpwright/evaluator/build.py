@@ -27,6 +27,8 @@ def _build(hardware: Hardware, names: list[str], knobs: Knobs, layouts: list[Lay
     if hardware.kind != "cpu":
         pretend_gpu(hardware)
     compiles, hollow = Compiles(hardware), Hollow("cpu" if hardware.kind == "cpu" else "cuda")
+    if any("tvm_ffi" in (folder / name).read_text(errors="replace") for name in names):
+        compiles.cover_tvm_ffi()
     report: dict[str, Any] = {"import_needs_device": True, "stopped": ""}
     # Forked compiles report here too.
     with tempfile.TemporaryFile("a+", buffering=1) as failures:

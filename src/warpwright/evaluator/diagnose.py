@@ -6,11 +6,14 @@ import traceback
 from collections.abc import Iterator
 from pathlib import Path
 
+import torch
+
 from warpwright.evaluator.failure import CandidateFailure
 
 _MAX_ERROR_LINES = 40
 # `file(12): error` from NVRTC and nvcc, `file:12:5: error` from GCC and Clang.
 _POSITION = re.compile(r"^(?P<file>[^\s(:]+)(?:\((?P<paren>\d+)\)|:(?P<colon>\d+)(?::\d+)?):", re.MULTILINE)
+_CPU_ONLY = "This PyTorch was built without CUDA, so it cannot compile a CUDA extension: install a CUDA build."
 _COMPILERS = {"CompileError", "CompilationError", "PTXASError", "OutOfResources"}
 
 
@@ -24,7 +27,9 @@ def diagnose(error: BaseException, folder: Path, names: list[str]) -> dict[str, 
     if not compiler:
         missing = isinstance(error, ImportError)
         status = "compile_error" if missing else "runtime_error"
-        message = _frames(error, folder, files) + _summary(error)
+        # PyTorch asks for the variable even where it would ignore it.
+        cpu_only = "CUDA_HOME environment variable is not set" in str(error) and not torch.version.cuda
+        message = _frames(error, folder, files) + (_CPU_ONLY if cpu_only else _summary(error))
     elif getattr(compiler[-1], "node", None) is not None:
         status, message = "compile_error", _triton(compiler[-1], chain[-1], files)
     else:
@@ -76,8 +81,12 @@ def _compiler_text(error: BaseException, files: dict[str, list[str]]) -> str:
 
     lines = str(error).splitlines()
     # A build log starts with long command lines and warnings; what matters starts at the first error.
-    first = next((i for i, line in enumerate(lines) if _POSITION.match(line) and "error" in line), 0)
+    first = next((i for i, line in enumerate(lines) if _is_error(line)), 0)
     return _POSITION.sub(relocate, "\n".join(line[:300] for line in lines[first : first + _MAX_ERROR_LINES]))
+
+
+def _is_error(line: str) -> bool:
+    return bool((_POSITION.match(line) and "error" in line) or re.match(r"\S*\bld: ", line))
 
 
 def _locate(compiled: list[str], number: int, files: dict[str, list[str]]) -> str | None:

@@ -4,8 +4,10 @@ import contextlib
 import functools
 import importlib
 import os
+import shutil
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
@@ -131,10 +133,23 @@ def warm_up(hardware: Hardware) -> None:
     if hardware.present and hardware.kind == "cuda":
         driver.CudaUtils()
     if hardware.kind == "cuda":
+        _find_toolkit()
         with contextlib.suppress(Exception):  # a candidate that needs NVRTC is told what is wrong with it
             sys.modules["cuda.bindings.nvrtc"].nvrtcVersion()  # loads it; a compile would start CUDA
     cache.triton_key()
     triton.compiler.make_backend(_triton_driver(hardware).get_current_target()).hash()
+
+
+def _find_toolkit() -> None:
+    """PyTorch and tvm-ffi look for the toolkit around `nvcc`, which fails where that is a link or a script."""
+    nvcc, usual = shutil.which("nvcc"), Path("/usr/local/cuda")
+    if not nvcc or {"CUDA_HOME", "CUDA_PATH"} & set(os.environ):
+        return
+    homes = (Path(nvcc).parents[1], Path(nvcc).resolve().parents[1], usual)
+    if home := next((home for home in homes if (home / "nvvm").is_dir()), None):
+        os.environ["CUDA_HOME"] = str(home)
+        extensions = vars(sys.modules["torch.utils.cpp_extension"])
+        extensions["CUDA_HOME"] = extensions["CUDA_HOME"] and str(home)  # None if PyTorch was built without CUDA
 
 
 class Compiles:
@@ -153,6 +168,12 @@ class Compiles:
         vars(importlib.import_module("warpkit"))["instead_of_loading"] = self._kit_compile
         triton.JITFunction.run = self._wrap(triton.JITFunction.run)
         vars(sys.modules["torch.utils.cpp_extension"])["_import_module_from_library"] = self._extension
+
+    def cover_tvm_ffi(self) -> None:
+        """Its libraries would be handed tensors without contents. The import is slow, so it is made only on demand."""
+        with contextlib.suppress(ImportError):  # the candidate's own import reports it
+            for name in ("tvm_ffi", "tvm_ffi.cpp.extension"):
+                vars(importlib.import_module(name))["load_module"] = self._extension
 
     def _extension(self, *args: Any, **keywords: Any) -> Any:
         def call(*args: Any, **keywords: Any) -> None:
