@@ -50,6 +50,12 @@ def test_verdicts_are_reused_except_timeouts_and_in_other_environments(bench, st
     assert upgraded.evaluator.evaluated == [("10", 10)]
 
 
+@pytest.mark.parametrize("error", ["compile_error", "runtime_error"])
+def test_an_error_that_the_machine_may_have_caused_is_tried_again_unless_a_duel_found_it(bench, error):
+    assert [bench.submit(f"{error} 12").status for _ in range(2)] == [error, "ok"]
+    assert [bench.submit(f"5 {error} 5").status for _ in range(2)] == [error, error]
+
+
 def test_concurrent_twins_are_evaluated_once_and_share_the_duels_outcome(bench):
     bench.evaluator.seconds = 0.02
     with ThreadPoolExecutor(8) as pool:

@@ -74,14 +74,18 @@ class Evaluations:
         )
 
     def reusable(self, source: str, environment: str) -> int | None:
-        """The evaluation that stands for this source: its latest, or its failure in a duel since. Never a timeout."""
+        """The evaluation that stands for this source: its latest, or its failure in a duel since.
+
+        Never a timeout. Nor an error in a first run, whose cause may have been a missing library or the sandbox.
+        """
         rows = self._db.query(
-            """select id, status from evaluations
+            """select id, status, in_duel from evaluations
                where source = ? and environment = ? and not (in_duel and status = 'ok') order by id desc limit 1""",
             source,
             environment,
         )
-        return rows[0][0] if rows and rows[0][1] != "timeout" else None
+        id, status, in_duel = rows[0] if rows else (None, None, False)
+        return None if status == "timeout" or (status in ("compile_error", "runtime_error") and not in_duel) else id
 
     def of(self, candidate: Candidate) -> Verdict | None:
         return None if candidate.evaluation is None else self.verdict(candidate.evaluation)

@@ -1,4 +1,10 @@
-"""The schema, as migrations. A released migration never changes: append another."""
+"""The schema, as migrations. A released migration never changes: append another.
+
+The format is more than the tables. Columns hold `Brief`, `Hardware`, `Launch`, `Binary`, `Trial`, `Yardstick`,
+`Steering`, `Budget` and `Price` as JSON, and these refuse fields that they do not know. Keys are `Source.hash`,
+`Setup.board` and `Setup.key`. A change to any of them needs a migration too, if only an empty one, so that an older
+release refuses the file.
+"""
 
 import sqlite3
 from functools import partial
