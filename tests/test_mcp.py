@@ -100,6 +100,7 @@ def test_the_sdks_client_goes_from_the_brief_to_an_export(tmp_path):
             assert "outside" in await refused("evaluate", path="../agent.db")
             assert "part of a problem" in await refused("export", path="double.py", force=True)
             assert "one of my work/double.py" in await refused("brief", problem="my work/wrong.py")
+            assert "not a path" in await refused("evaluate", source="", path="a\0.py")
             assert "either" in await refused("evaluate")
             assert "too large" in await refused("evaluate", source="#" * 1_000_001)
             assert "no candidate's ID" in await refused("evaluate", source=SLOW, parent="nobody")

@@ -1,6 +1,7 @@
 """The API as tools for a coding agent, on the official MCP SDK."""
 
 import functools
+import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -113,12 +114,12 @@ class Tools:
         idea: Annotated[str, Field(description="What it changes and why that is faster, in one line.")] = "",
     ) -> Feedback:
         """Compile, verify and time a kernel in a sandbox, and record it. A failure comes back as its status."""
-        if (source is None) == (path is None):
+        if bool(source) == bool(path):  # some agents send an empty string for what they leave out
             raise UsageError("give either `source` or `path`")
         if source and len(source.encode()) > MAX_BYTES:
             raise UsageError(f"the source is too large: a candidate may have {MAX_BYTES:,} bytes")
         text = (source or "").removeprefix("\ufeff").replace("\r\n", "\n")
-        candidate = Source(files={ENTRY: text}) if path is None else self._inside(path)
+        candidate = self._inside(path) if path else Source(files={ENTRY: text})
         with self._workbench(problem) as workbench:
             return _as(Feedback, workbench.evaluate(candidate, parent=parent or None, idea=idea))
 
@@ -164,7 +165,9 @@ class Tools:
         raise UsageError(f"give `problem` as one of {served}; for another, the user starts `warpwright mcp PROBLEM`")
 
     def _inside(self, path: str) -> Path:
-        found = (self._folder / path).resolve()
+        if "\0" in path:
+            raise UsageError(f"{path!r} is not a path")
+        found = Path(os.path.realpath(self._folder / path))
         if not found.is_relative_to(self._folder):
             raise UsageError(f"{path} is outside {self._folder}, the folder that the server was given with --dir")
         return found

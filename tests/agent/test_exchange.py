@@ -93,3 +93,7 @@ def test_a_bad_reply_file_is_named(ask, tell, name, content, words):
     path.write_bytes(content)
     with pytest.raises(UsageError, match=f"{path.name}.*{words}"):
         tell()
+
+
+def test_advice_that_is_not_utf8_can_still_be_written_to_a_prompt():
+    assert Steering(advice="caf\udce9 é").advice.encode() == "caf? é".encode()

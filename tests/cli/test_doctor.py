@@ -53,6 +53,10 @@ def test_with_nothing_configured_it_contacts_nobody_and_gives_a_remedy_for_each_
     assert list(folder.iterdir()) == []
 
 
+def test_a_store_that_a_search_could_not_create_has_failed(folder):
+    assert checkup._store("gone/s.db")[:2] == ("failed", "cannot create the store gone/s.db: there is no folder gone")
+
+
 def test_a_bare_machine_is_told_what_to_install(cli, folder, monkeypatch):
     monkeypatch.setenv("PATH", str(folder))
     monkeypatch.delenv("CXX", raising=False)

@@ -1,5 +1,6 @@
 """`ask` and `tell`: the search's loop, with files in place of a model server."""
 
+import os
 import re
 import time
 from pathlib import Path
@@ -53,7 +54,7 @@ def tell(
     store: Store, open_evaluator: Open, folder: Path, notify: Notify, *, then_ask: int = 0, tune_seconds: float = 60
 ) -> Outcome:
     """Store the folder's new replies, evaluate them all at once, then tune and compose."""
-    if not folder.is_dir():
+    if not os.path.isdir(folder):
         raise UsageError(f"there is no folder {folder}: run `warpwright ask` first, or give --dir")
     replies = [(_call_for(store, path), _read(path)) for path in sorted(folder.glob("*.reply.md"))]
     for call, text in replies:

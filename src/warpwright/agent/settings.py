@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from warpwright.records import Record, Source, Status
 
@@ -51,7 +51,8 @@ class Budget(Record):
 class Steering(Record):
     """What the user wants of the kernels, and where the search starts."""
 
-    advice: str = ""
+    # A terminal that is not UTF-8 gives text that no prompt could be written with, and the run would keep it.
+    advice: Annotated[str, AfterValidator(lambda text: text.encode(errors="replace").decode())] = ""
     languages: list[Language] = Field(default_factory=list)  # empty: any that the target runs
     starter_only: bool = False  # build on the plain starter and `starts` alone
     starts: dict[str, Source] = Field(default_factory=dict)  # the user's own kernels, by the name to show

@@ -10,8 +10,9 @@ from importlib import metadata
 from pathlib import Path
 from typing import Literal
 
-from warpwright.api.lookup import StorePath, open_store
+from warpwright.api.lookup import StorePath, open_store, store_path
 from warpwright.api.views import Check
+from warpwright.db import require_writable
 from warpwright.errors import NoResultError, UsageError, WarpwrightError
 from warpwright.records import Hardware
 
@@ -189,6 +190,7 @@ def _model(name: str | None, base_url: str | None) -> Finding:
 
 def _store(db: StorePath) -> Finding:
     try:
+        require_writable(store_path(db))
         with open_store(db) as store:
             return "ok", f"{store.path}, with results for {', '.join(store.boards.problems()) or 'no problem'}", ""
     except NoResultError:

@@ -13,8 +13,12 @@ from warpwright.records import PASSING
 StorePath = Path | str | None
 
 
+def store_path(db: StorePath) -> Path:
+    return Path(os.path.expanduser(db or os.environ.get("WARPWRIGHT_DB") or "warpwright.db"))
+
+
 def open_store(db: StorePath, *, create: bool = False) -> Store:
-    return Store(os.path.expanduser(db or os.environ.get("WARPWRIGHT_DB") or "warpwright.db"), create=create)
+    return Store(store_path(db), create=create)
 
 
 @contextmanager

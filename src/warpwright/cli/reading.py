@@ -1,5 +1,6 @@
 """The commands that only read."""
 
+import gc
 import sys
 from typing import Annotated
 
@@ -33,6 +34,7 @@ def candidates(
     from warpwright import api
     from warpwright.cli import render
 
+    gc.set_threshold(1_000_000)  # collecting would take a third of a long listing's time, and find nothing
     cut = limit is None and not json
     found = api.candidates(problem, target, data=data, limit=LISTED + 1 if cut else limit, db=db)
     report(found[:LISTED] if cut else found, json, render.listing)

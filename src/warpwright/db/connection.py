@@ -30,15 +30,12 @@ class Connection:
             self._refuse_foreign()
         elif not create:
             raise NoResultError(f"there is no store at {path}: run `warpwright search` or `eval` first, or give --db")
-        elif not path.parent.is_dir():
-            raise UsageError(f"cannot create the store {path}: there is no folder {path.parent}")
-        real = Path(os.path.realpath(path))  # SQLite keeps its log beside the file that a link names
-        writable = os.access(real.parent, os.W_OK) and (not found or os.access(real, os.W_OK))
-        if create and not writable:
-            raise UsageError(f"cannot write to the store {path}: permission denied")
+        if create:
+            require_writable(path)
+        live = _is_writable(path) or os.path.exists(f"{os.path.realpath(path)}-wal")
         with self._guarded():
             # A reader of a WAL database needs to create files beside it, unless it is told that nobody writes.
-            self._sqlite = self._connect("mode=rwc" if writable or Path(f"{real}-wal").exists() else "immutable=1")
+            self._sqlite = self._connect("mode=rwc" if live else "immutable=1")
             try:
                 self._prepare(create)
             except BaseException:
@@ -140,6 +137,19 @@ class Connection:
                 if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
                     raise
                 time.sleep(0.01)
+
+
+def require_writable(path: Path) -> None:
+    """Refuse a path where a search could not keep its store."""
+    if not os.path.isdir(path.parent):
+        raise UsageError(f"cannot create the store {path}: there is no folder {path.parent}")
+    if not _is_writable(path):
+        raise UsageError(f"cannot write to the store {path}: permission denied")
+
+
+def _is_writable(path: Path) -> bool:
+    real = os.path.realpath(path)  # SQLite keeps its log beside the file that a link names
+    return os.access(os.path.dirname(real), os.W_OK) and (not os.path.exists(real) or os.access(real, os.W_OK))
 
 
 def _storable(value: object) -> object:
