@@ -175,6 +175,10 @@ def test_a_kernelbench_kernel_becomes_a_model_with_weights_of_its_own(linear, im
     assert {model_served_by(model) for model in (models[1], exported.ModelNew(16))} == {"reference"}
     models[0](x).sum().backward()
     assert models[0].layer.bias.grad.any()
+    kernels = len(exported._operation._kernels)
+    del models[1]
+    gc.collect()
+    assert len(exported._operation._kernels) == kernels - 1
 
 
 def test_a_model_new_gets_the_users_weights_or_is_not_used(linear, imported, write):

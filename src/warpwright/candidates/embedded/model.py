@@ -28,20 +28,26 @@ def _agree(result: torch.Tensor, expected: torch.Tensor) -> bool:
     return bool(torch.dist(result.reshape(expected.shape), expected) <= _MAX_RELATIVE_ERROR * expected.norm())
 
 
-class _Borrower(torch.nn.Module):
-    """Turns a function of `(model, *inputs)` into one of `(weights, *inputs)`. It keeps no weights between calls."""
+def _lending(model: torch.nn.Module, function: typing.Any) -> typing.Any:
+    """Turn a function of `(model, *inputs)` into one of `(weights, *inputs)`. No weights are kept between calls."""
+    slots: list[tuple[str, typing.Any, str, torch.Tensor]] = []
+    for name, blank in _weights(model).items():
+        path, _, key = name.rpartition(".")
+        part = model.get_submodule(path)
+        slots.append((name, part._parameters if key in part._parameters else part._buffers, key, blank))
+    lock = threading.Lock()
 
-    def __init__(self, model: torch.nn.Module, function: typing.Any) -> None:
-        super().__init__()
-        self.model, self._function, self._lock = model, function, threading.Lock()
+    def call(data: typing.Any) -> typing.Any:  # as `torch.func.functional_call`, in a fraction of its time
+        with lock:
+            try:
+                for name, table, key, _ in slots:
+                    table[key] = data[0][name]
+                return function((model, *data[1:]))
+            finally:
+                for _, table, key, blank in slots:
+                    table[key] = blank
 
-    def forward(self, *inputs: typing.Any) -> typing.Any:
-        return self._function((self.model, *inputs))
-
-    def lend(self, data: typing.Any) -> typing.Any:
-        weights = {f"model.{name}": tensor for name, tensor in data[0].items()}
-        with self._lock:
-            return torch.func.functional_call(self, weights, tuple(data[1:]), tie_weights=False)
+    return call
 
 
 class ModelOperation(Operation):
@@ -82,11 +88,11 @@ class ModelOperation(Operation):
         return found
 
     def _as_reference(self, function: typing.Any) -> typing.Any:
-        return _Borrower(self._weightless(), function).lend
+        return _lending(self._weightless(), function)
 
     def _as_kernel(self, function: typing.Any) -> typing.Any:
         """The venue's weights never change, so a kernel may depend on them. Each new set is tried on the reference."""
-        kernel, tried = _Borrower(self._weightless(), function).lend, False
+        kernel, tried = _lending(self._weightless(), function), False
 
         def trying(data: typing.Any) -> typing.Any:
             nonlocal tried
