@@ -18,7 +18,7 @@ from store import made_up_setup
 
 from warpwright.candidates.shipped_kernels import shipped
 from warpwright.db import Candidate, Store, Usage
-from warpwright.records import ENTRY, Binary, Duel, Launch, Shape, ShapeResult, Source, Verdict
+from warpwright.records import ENTRY, Binary, Duel, Launch, Shape, ShapeResult, Source, Verdict, aggregate
 
 CANDIDATES = 10_000
 PROMPTS = Path(__file__).parents[1] / "src/warpwright/agent/prompts"
@@ -35,7 +35,8 @@ def verdict(time_us: float, shapes: list[Shape], generator: random.Random) -> Ve
         figures |= {"time_us": ours, "spread_us": spread_us, "launch_us": launch_us}
         results.append(ShapeResult(shape=shape, calls=30, launches=[launch], **figures))
     binary = Binary(name="gemm", arch="sm_90", registers=96, spill_bytes=0, instructions={"HGMMA": 8, "LDG.E.128": 4})
-    return Verdict(status="ok", score_us=time_us, shapes=results, binaries=[binary])
+    score_us = aggregate([result.time_us for result in results], "geom")
+    return Verdict(status="ok", score_us=score_us, shapes=results, binaries=[binary])
 
 
 def fill(path: Path, shapes: list[Shape]) -> None:

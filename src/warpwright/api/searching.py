@@ -34,7 +34,7 @@ def search(
 
 def ask(
     problem: str,
-    folder: Path,
+    folder: Path | str,
     count: int,
     steering: "Steering",
     where: Where = HERE,
@@ -48,12 +48,12 @@ def ask(
     with open_store(db, create=True) as store:
         from warpwright.agent.exchange import ask
 
-        start = opener(store, where)
+        start, folder = opener(store, where), Path(folder)
         return ask(store, start, location, where.target, where.data, folder, count, steering, notify, fresh=fresh)
 
 
 def tell(
-    folder: Path,
+    folder: Path | str,
     where: Where = HERE,
     *,
     then_ask: int = 0,
@@ -72,4 +72,4 @@ def tell(
                 raise UsageError(f"these prompts were written for {target!r}: name that machine again with --target")
             return opener(store, where, every_device=True)(problem, where.target or target, data)
 
-        return tell(store, start, folder, notify, then_ask=then_ask, tune_seconds=tune_seconds)
+        return tell(store, start, Path(folder), notify, then_ask=then_ask, tune_seconds=tune_seconds)
