@@ -150,10 +150,11 @@ class Tools:
         force: Annotated[bool, Field(description="Replace the file if it exists.")] = False,
     ) -> Export:
         """Write a candidate as a standalone file for a venue, and evaluate it as written. Nothing is submitted."""
-        location, output = self._location(problem), self._inside(path)
+        output = self._inside(path)
         if any(output.is_relative_to(served) for served in self.problems.values()):
             raise UsageError(f"{path} is part of a problem: export to another place")
-        return api.export(location, format, output, self._where, id=id or None, force=force, db=self._db)
+        with self._workbench(problem) as workbench:
+            return workbench.export(format, output, id=id or None, force=force)
 
     def _location(self, problem: str | None) -> str:
         if not problem and len(self.problems) == 1:

@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,6 +11,7 @@ from warpwright.api.targets import HERE, Where, start_evaluator
 from warpwright.api.views import Export
 from warpwright.db import Board, Candidate, Store
 from warpwright.errors import NoResultError, UsageError
+from warpwright.evaluator.interface import AnyEvaluator
 from warpwright.problems import BUILT_IN
 from warpwright.records import PASSING, VENUE_TIMER, Source, Venue, Verdict
 
@@ -31,9 +33,13 @@ def export(
     gpu: str | None = None,
     force: bool = False,
     verify: bool = True,
+    warm: AnyEvaluator | None = None,
     db: StorePath = None,
 ) -> Export:
-    """Write the best candidate, or `id`. `leaderboard` and `gpu` replace those of the problem's venue."""
+    """Write the best candidate, or `id`. `leaderboard` and `gpu` replace those of the problem's venue.
+
+    If `warm` measures for the candidate's board, it evaluates the file, and no other evaluator is started.
+    """
     from warpwright.candidates import formats
     from warpwright.candidates.order import Order
 
@@ -58,7 +64,8 @@ def export(
                 file = Path(scratch, path.name)
                 checked: Verdict | str = "that was turned off"
                 if verify:
-                    draft, checked = _evaluate(store, board, where, writer, order, file) or (draft, _why_not(board))
+                    found = _evaluate(store, board, where, warm, writer, order, file)
+                    draft, checked = found or (draft, _why_not(board))
                 if isinstance(checked, Verdict) and checked.status not in PASSING:
                     cause = f"{checked.status}: {' '.join(checked.message.split())}"
                     raise NoResultError(f"{path} was not written, because {candidate.id} fails as exported: {cause}")
@@ -110,7 +117,7 @@ def _why_not(board: Board) -> str:
 
 
 def _evaluate(
-    store: Store, board: Board, where: Where, writer: "Format", order: "Order", file: Path
+    store: Store, board: Board, where: Where, warm: AnyEvaluator | None, writer: "Format", order: "Order", file: Path
 ) -> "tuple[Draft, Verdict | str] | None":
     """The draft to write, and its verdict or why it has none. None if there is no evaluator to start."""
     from warpwright.candidates.adapters import adapt
@@ -121,9 +128,9 @@ def _evaluate(
     # Another machine is used only if the user names it now, never because the store does.
     here = "cpu" if board.hardware.kind == "cpu" else None if board.hardware.present else board.hardware.name
     target = where.target if ":" in (where.target or "") else here
-    with start_evaluator(
-        store, board.location, where.model_copy(update={"target": target, "data": board.data})
-    ) as judge:
+    place = where.model_copy(update={"target": target, "data": board.data})
+    fits = warm is not None and warm.setup.board == board.id
+    with nullcontext(warm) if warm and fits else start_evaluator(store, board.location, place) as judge:
         if judge.setup.hardware.arch != board.hardware.arch:
             return writer.render(order, False), f"this machine has no {board.hardware.name}"
         if judge.setup.brief.version != board.brief.version:

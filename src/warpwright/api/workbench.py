@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import Self
 
 from warpwright.api.describe import shown
+from warpwright.api.exporting import export
 from warpwright.api.lookup import StorePath, candidate_of, open_store
 from warpwright.api.targets import HERE, Where, opener
-from warpwright.api.views import Briefing, Shown
+from warpwright.api.views import Briefing, Export, Shown
 from warpwright.db import Candidate
 from warpwright.errors import NoResultError, UsageError
 from warpwright.problems import resolve
@@ -20,7 +21,7 @@ class Workbench:
     def __init__(self, problem: str, where: Where = HERE, *, db: StorePath = None) -> None:
         from warpwright.agent.bench import Bench
 
-        resolve(problem)
+        self._problem, self._where = resolve(problem), where
         with ExitStack() as stack:
             self._store = stack.enter_context(open_store(db, create=True))
             evaluator = stack.enter_context(opener(self._store, where)(problem, where.target, where.data))
@@ -75,6 +76,11 @@ class Workbench:
         if tuning.source is None:
             raise NoResultError(f"nothing beat {candidate.id} as it stands: {tuning.summary}")
         return shown(store, bench.evaluate(bench.add(tuning.source, "tuned", tuning.summary, [candidate.id])))
+
+    def export(self, format: str, output: Path | str, *, id: str | None = None, force: bool = False) -> Export:
+        """As `api.export`, with the file evaluated by this evaluator."""
+        warm, db = self._bench.evaluator, self._store.path
+        return export(self._problem, format, output, self._where, id=id, force=force, warm=warm, db=db)
 
     def _find(self, id: str) -> Candidate:
         return candidate_of(self._store, [self._board], id)
