@@ -70,7 +70,7 @@ def _triton(error: BaseException, root: BaseException, files: dict[str, list[str
 
 
 def _compiler_text(error: BaseException, files: dict[str, list[str]]) -> str:
-    if isinstance(error, SyntaxError):
+    if isinstance(error, SyntaxError) and error.lineno:
         return f"{error.filename}:{error.lineno}: {error.msg}\n    {(error.text or '').strip()}"
 
     def relocate(match: re.Match[str]) -> str:

@@ -73,7 +73,8 @@ class Session:
         try:
             self._ask("prepare", inspected, doing="starting the runner")
         except CandidateFailure as failure:
-            raise MachineError(f"{failure.message} {self.child.output()}".strip()) from None
+            cause = self.child.output().strip().rpartition("\n")[2]
+            raise MachineError(f"{failure.message} {cause}".strip()) from None
         self.child.allow(self.child.workspace.timeout)
 
     def load(self, source: Source, knobs: Knobs | None = None) -> None:
