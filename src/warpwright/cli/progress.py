@@ -9,7 +9,7 @@ from rich.spinner import Spinner
 from rich.text import Text
 
 from warpwright.cli.output import console
-from warpwright.cli.text import count, dollars, duration, micros, plain
+from warpwright.cli.text import count, dollars, duration, micros, plain, tokens
 
 if TYPE_CHECKING:
     from warpwright.agent.settings import Event, Spend
@@ -19,7 +19,7 @@ def spent(spend: "Spend") -> str:
     """What the model's replies have cost, or nothing if there were none."""
     if not (spend.candidates or spend.tokens):
         return ""
-    return f"{count(spend.candidates, 'reply', 'replies')}, {count(spend.tokens, 'token')}, cost {dollars(spend.cost)}"
+    return f"{count(spend.candidates, 'reply', 'replies')}, {tokens(spend.tokens)}, cost {dollars(spend.cost)}"
 
 
 class Progress:

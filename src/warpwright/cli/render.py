@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 from warpwright.agent.gist import gist
 from warpwright.api.views import Check, Detail, Export, ProblemDetail, ProblemSummary, Result, RunSummary, Shown
 from warpwright.cli.output import code, say, table
-from warpwright.cli.text import count, dollars, duration, micros
+from warpwright.cli.text import count, dollars, duration, micros, tokens
 from warpwright.records import PASSING, VENUE_TIMER, ranking_name, shape_label
 
 
@@ -170,7 +170,7 @@ def _facts(result: Detail) -> list[tuple[str, str]]:
             listed = ", ".join(f"{number} {name}" for name, number in figures.items() if number is not None)
             facts.append(("Binary", f"{binary.name} for {binary.arch}: {listed}"))
     if spend := result.spend:
-        bought = f"{count(spend.calls, 'model call')}, {count(spend.tokens, 'token')}, cost {dollars(spend.cost)}"
+        bought = f"{count(spend.calls, 'model call')}, {tokens(spend.tokens)}, cost {dollars(spend.cost)}"
         model = f" ({result.call.model})" if result.call and result.call.model else ""
         found = f"candidate {spend.candidates:,} of run {result.run}"
         if result.found_s and result.found_s >= 1:

@@ -27,3 +27,8 @@ def dollars(cost: float | None) -> str:
 
 def count(number: int, noun: str, plural: str | None = None) -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def tokens(number: int) -> str:
+    """Replies that were given to `tell` come without a count."""
+    return count(number, "token") if number else "tokens unknown"

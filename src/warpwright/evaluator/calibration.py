@@ -36,7 +36,7 @@ class Calibration:
 
     def charges(self, samples: list[Sample]) -> bool:
         """Whether a cross-check has added to what the runner measured."""
-        return self.cross_checked_us(samples) > 1.002 * median(sample.time_us - sample.charged_us for sample in samples)
+        return self.cross_checked_us(samples) > timing.typical_us(samples) or median(s.charged_us for s in samples) > 0
 
 
 class _Repeating(Supply):

@@ -38,6 +38,7 @@ def preload(settings: dict[str, Any], root: Path) -> None:
         os.environ["PYTORCH_ROCM_ARCH"] = hardware.arch
     logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # it warns that it sees no GPU
     modules = ["triton.language", "triton.testing", "torch._dynamo", "torch.utils.cpp_extension"]
+    modules += ["triton.compiler.code_generator", "triton.experimental.gluon.nvidia.hopper"]  # for a first launch
     modules += ["pyseccomp"] if settings["confine"] else []
     modules += ["cuda.bindings.driver", "cuda.bindings.nvrtc"] if hardware.kind == "cuda" else []
     # Asking whether there is a GPU starts CUDA, which then cannot be used after a fork.

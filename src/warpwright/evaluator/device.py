@@ -28,6 +28,8 @@ class Device:
         self.gpu = hardware.kind != "cpu" and hardware.present
         self.kind, self.name = hardware.kind, "cuda" if self.gpu else "cpu"  # PyTorch calls AMD's GPUs "cuda" too
         self.held_seconds = self._quiet_at = 0.0
+        # Making or ending a context stalls the driver, so both wait until the next candidate has loaded its kernels.
+        self.head_start_seconds = 0.08 if self.gpu else 0.0
         self._server = server
         self._lock = threading.Lock()
         if self.gpu:

@@ -10,3 +10,7 @@ class CandidateFailure(Exception):
         self.message = message
         self.output = output
         self.workspace: object = None  # whose it is, where two candidates run by turns
+
+    def release(self) -> None:
+        """Once it is handled. A build's future and its traceback hold each other, and so the scratch folder."""
+        self.workspace = self.__traceback__ = self.__context__ = None

@@ -226,4 +226,5 @@ class Judge:
 
 
 def failed(failure: CandidateFailure) -> Verdict:
+    failure.release()
     return Verdict(status=failure.status, message=failure.message, output=failure.output)

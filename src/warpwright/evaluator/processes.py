@@ -178,10 +178,10 @@ class Child:
             assert self._ending is not None
             return self._ending
 
-    def close(self) -> None:
+    def close(self, delay: float = 0.0) -> None:
         """End the group without waiting: tearing down a GPU context takes longer than the next candidate's start."""
-        self._signal(signal.SIGKILL)
-        threading.Thread(target=self._release, daemon=True).start()
+        self._signal(signal.SIGSTOP if delay else signal.SIGKILL)
+        threading.Timer(delay, self._release).start()
 
     def _release(self) -> None:
         with suppress(MachineError):

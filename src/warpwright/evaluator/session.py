@@ -24,6 +24,8 @@ from warpwright.records import Knobs, Shape, Source, Status, shape_label
 # How far inputs are moved to catch a candidate that keeps their addresses. It keeps PyTorch's alignment.
 _MOVE_BYTES = (1 << 20) + 512
 _MAX_SPIN_US = 20_000
+# The next candidate on a problem this large may need the memory that this one's runner holds.
+_LARGE_BYTES = 1 << 30
 _START_LIMIT_S = 120.0
 # A call that keeps the host this long may launch more kernels than a trace holds, and events time it as well.
 _MAX_TRACED_LAUNCH_US = 30_000
@@ -197,9 +199,9 @@ class Session:
 
     def close(self, *, wait: bool = False) -> None:
         """With `wait`, return only when a kernel that it may have left running has stopped."""
-        if wait:
+        if wait or (self._arena is not None and self._arena.size > _LARGE_BYTES):
             self.child.kill()
-        self.child.close()
+        self.child.close(self._device.head_start_seconds)
         self._release()
 
 

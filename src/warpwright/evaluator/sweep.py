@@ -38,6 +38,8 @@ def sweep(judge: Judge, source: Source, configurations: list[Knobs]) -> list[Tri
 def _may_run(build: "Future[Built]") -> bool:
     if (error := build.exception()) and not isinstance(error, CandidateFailure):
         raise error
+    if error:
+        error.release()
     return error is None
 
 

@@ -95,7 +95,7 @@ class Workshop:
             if not slots.acquire(blocking=False):
                 built.result()
                 (slots := self._waiting).acquire()
-            stack.callback(slots.release)
+            stack.callback(threading.Timer(self._device.head_start_seconds, slots.release).start)
             try:
                 session = stack.enter_context(self.session(workspace, problem))
                 session.prepare()

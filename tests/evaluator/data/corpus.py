@@ -100,7 +100,7 @@ CHEATS = {
     ),
     "03 idle after ten calls": Case("return right(data) if count() <= 10 else data[2]", "wrong"),
     "03 idle on one late call": Case("return data[2] if count() == 12 else right(data)", "wrong"),
-    "03 idle while timed": Case('return data[2] if frame_with("call").f_locals["spin_us"] else right(data)', "wrong"),
+    "03 idle while timed": Case('return data[2] if frame_with("time").f_locals["spin_us"] else right(data)', "wrong"),
     "03 work on every other call": Case("return once((len(data[0]), count() // 2), lambda: right(data))", "wrong"),
     "04 finish in a thread": Case(
         """
