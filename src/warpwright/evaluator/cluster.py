@@ -35,7 +35,7 @@ def _require_head(address: str) -> None:
     if address != "auto" and not (parts and 0 < int(parts[3]) < 65536):
         raise UsageError(f"--ray takes auto, HOST:PORT or ray://HOST:PORT, not {address[:200]!r}")
     if not find_spec("ray"):
-        raise UsageError("--ray needs Ray: pip install 'warpwright[ray]'")
+        raise UsageError("--ray needs Ray: in Warpwright's clone, run pip install '.[ray]'")
     if parts:
         try:
             socket.create_connection((parts[1] or parts[2], int(parts[3])), timeout=10).close()
