@@ -36,11 +36,12 @@ def sweep(judge: Judge, source: Source, configurations: list[Knobs]) -> list[Tri
 
 
 def _may_run(build: "Future[Built]") -> bool:
-    if (error := build.exception()) and not isinstance(error, CandidateFailure):
-        raise error
-    if error:
-        error.release()
-    return error is None
+    try:
+        build.result()
+    except CandidateFailure as failure:
+        failure.release()
+        return False
+    return True
 
 
 def _run(judge: Judge, workspace: Workspace, trials: list[Trial], left: list[tuple[int, int]]) -> None:
