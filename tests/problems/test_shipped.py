@@ -61,7 +61,7 @@ def test_every_problem_ships_kernels_that_gpu_mode_would_take(name):
 
 def test_a_kernel_for_one_architecture_is_offered_to_no_other():
     assert list(shipped("nvfp4-gemv", "cuda", "sm_100")) == ["starter_gpu", "fast_cuda", "fast_sm100"]
-    assert list(shipped("nvfp4-gemv", "cuda", "sm_90")) == ["starter_gpu", "fast_cuda"]
+    assert list(shipped("nvfp4-gemv", "cuda", "sm_90")) == ["starter_gpu", "fast_cuda", "fast_sm90"]
     assert list(shipped("mxfp4-mm", "cuda", "sm_90")) == ["starter_gpu", "fast_sm90"]
     assert list(shipped("mxfp4-mm", "cuda", "sm_100")) == ["starter_gpu"]
     assert list(shipped("mxfp4-mm", "hip", "gfx950")) == ["starter_gpu", "fast_gfx950"]
