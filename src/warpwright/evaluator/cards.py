@@ -9,6 +9,11 @@ import sys
 VISIBLE = "CUDA_VISIBLE_DEVICES"
 
 
+def means(word: str, card: str) -> bool:
+    """Whether a target such as `h100` is a word of the card's name."""
+    return word in re.split(r"[\s-]", card.lower())
+
+
 class Survey:
     """Asks the driver in another process, since a process that has asked can no longer choose its GPU."""
 
@@ -22,7 +27,7 @@ class Survey:
     def alike(self, target: str | None) -> list[str]:
         """The first card that `target` names, or else the first of all, and every other of the same model."""
         names, word = self._process.communicate()[0].splitlines(), (target or "").lower()
-        named = [name for name in names if word in re.split(r"[\s-]", name.lower())]
+        named = [name for name in names if means(word, name)]
         models = names if word in ("", "gpu") else named
         numbers = [number for number, name in enumerate(names) if [name] == models[:1]]
         return [self._entries[number] if self._entries else str(number) for number in numbers] or [self.first]

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from warpwright.errors import UsageError
-from warpwright.evaluator import driver
+from warpwright.evaluator import cards, driver
 from warpwright.records import Hardware
 
 # The cache that a flush must empty is the Infinity Cache behind L2, whose size HIP does not report. None is larger.
@@ -33,7 +33,7 @@ def find(target: str | None) -> Hardware:
     if name not in ("", "cpu", "gpu", *_NAMED):
         raise UsageError(f"unknown target {target!r}: choose cpu, gpu or one of {', '.join(_NAMED)}")
     gpu = _gpu() if name != "cpu" and torch.cuda.is_available() else None
-    if gpu and (name in ("", "gpu") or name in re.split(r"[\s-]", gpu.name.lower())):
+    if gpu and (name in ("", "gpu") or cards.means(name, gpu.name)):
         return gpu
     if name in ("", "cpu"):
         return _cpu()

@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from pathlib import Path
 from statistics import median
 from typing import TypeVar
@@ -151,7 +150,7 @@ class Judge:
         """The timed calls by session and shape. A stall of the machine is charged as hidden work is, but it passes."""
         samples = time_shapes(sessions, self.plan, supply, calls, hopeless)
         for index, calibration in enumerate(self.calibration.result()):
-            plan = replace(self.plan, benchmarks=[self.plan.benchmarks[index]])
+            plan = self.plan.only(index)
             before: list[float] = []
             for _ in range(_RETIMINGS):
                 now = [calibration.cross_checked_us(own[index]) for own in samples]

@@ -4,7 +4,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import compress
 
 from warpwright.evaluator.inputs import Inputs, InputSet
@@ -29,6 +29,10 @@ class Plan:
     data: str  # the kind that is timed
     kinds: tuple[str, ...]
     sizes: dict[str, int]  # the shared memory that each shape needs
+
+    def only(self, index: int) -> "Plan":
+        """With one benchmark shape."""
+        return replace(self, benchmarks=[self.benchmarks[index]])
 
     def by_size(self, shapes: list[Shape]) -> list[Shape]:
         return sorted({shape_label(s): s for s in shapes}.values(), key=lambda shape: self.sizes[shape_label(shape)])

@@ -2,7 +2,6 @@
 
 from concurrent.futures import Future
 from contextlib import suppress
-from dataclasses import replace
 
 from warpwright.evaluator import timing
 from warpwright.evaluator.failure import CandidateFailure
@@ -60,6 +59,5 @@ def _run(judge: Judge, workspace: Workspace, trials: list[Trial], left: list[tup
 
 
 def _time(judge: Judge, session: Session, index: int) -> float:
-    plan = replace(judge.plan, benchmarks=[judge.plan.benchmarks[index]])
-    ((samples,),) = time_shapes([session], plan, Supply(judge.inputs), _CALLS, thorough=False)
+    ((samples,),) = time_shapes([session], judge.plan.only(index), Supply(judge.inputs), _CALLS, thorough=False)
     return timing.typical_us(samples)
