@@ -5,6 +5,7 @@ import dataclasses
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
+from unittest import mock
 
 import torch
 from torch.overrides import TorchFunctionMode
@@ -54,7 +55,8 @@ class _Limited(TorchFunctionMode):
 def _hollow() -> Iterator[None]:
     # The real call reports whatever is really wrong with the problem.
     quiet = warnings.catch_warnings(action="ignore")
-    with contextlib.suppress(UsageError), quiet, torch.no_grad(), torch.device("meta"), _Limited():
+    unchecked = mock.patch.object(torch.distributions.Distribution, "_validate_args", False)  # that reads values
+    with contextlib.suppress(UsageError), quiet, unchecked, torch.no_grad(), torch.device("meta"), _Limited():
         yield
 
 
