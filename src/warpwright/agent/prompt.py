@@ -93,7 +93,7 @@ class Prompter:
         self.brief = stable(True, False)  # for an author who has tools and writes no reply
         angles = tomllib.loads((_FOLDER / "angles.toml").read_text())["cpu" if hardware.kind == "cpu" else "gpu"]
         bounds = Counter("compute" if compute_bound(shape, hardware) else "memory" for shape in floors)
-        self._angles = [angles[bound] for bound, _ in bounds.most_common()] or [angles["memory"]]
+        self._angles = [angles[bound] for bound, _ in bounds.most_common()] or list(angles.values())
 
     def write(self, proposal: Proposal, size: int = SIZE) -> str:
         """The fullest prompt within `size` characters, or else the shortest."""
