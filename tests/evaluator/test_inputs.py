@@ -1,5 +1,10 @@
+import gc
+import weakref
 from textwrap import dedent
 
+import torch
+
+from warpwright.evaluator.layout import describe
 from warpwright.records import Source
 
 
@@ -38,3 +43,16 @@ def test_a_candidate_may_have_several_files(running):
     failed = running("padded.py").evaluate(source(entry, **files | {"parts/rows.py": "\ndef total(x): return y\n"}))
     assert failed.status == "runtime_error"
     assert "parts/rows.py:2" in failed.message
+
+
+def test_packing_and_unpacking_inputs_keeps_none_alive():
+    gc.disable()
+    try:
+        inputs = {"x": torch.ones(8), "layer": torch.nn.Linear(2, 2)}
+        layout, contents = describe(inputs, "cpu")
+        again = layout.over([content.untyped_storage() for content in contents])
+        alive = [weakref.ref(side["x"]) for side in (inputs, again)]
+        del inputs, contents, again
+        assert [tensor() for tensor in alive] == [None, None]
+    finally:
+        gc.enable()

@@ -79,10 +79,10 @@ def test_one_seed_gives_the_same_inputs_on_the_first_call_and_later(problem):
 def test_a_large_set_stays_pristine_although_its_reference_reads_the_image(problem, monkeypatch):
     monkeypatch.setattr("warpwright.evaluator.inputs._LARGE_BYTES", 1000)
     loaded = problem()
-    made = Inputs(loaded, "cpu", 0).fresh(loaded.benchmarks("cpu")[0], "venue")
+    made = Inputs(loaded, "cpu").fresh(loaded.benchmarks("cpu")[0], "venue")
     data = made.layout.over(made.layout.storages(made.image))
     assert not data[0].norm.running_mean.any()
-    assert made.layout == Inputs(loaded, "cpu", 0).fresh(made.shape, "venue").layout and not made.layout.turn
+    assert made.layout == Inputs(loaded, "cpu").fresh(made.shape, "venue").layout and not made.layout.turn
     assert loaded.check(data, loaded.reference(data), made.expected, made.bound) is None
 
 

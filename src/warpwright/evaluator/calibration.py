@@ -99,7 +99,7 @@ def _read_times(shop: Workshop, device: Device, sizes: list[int]) -> list[float]
     shapes = problem.benchmarks(device.name)
     source, settings = floor.readers(device.kind)
     workspace, best = shop.workspace(source, proven=True), [float("inf")] * len(sizes)
-    inputs = Inputs(problem, device.name, device.cache_budget())
+    inputs = Inputs(problem, device.name)
     with device.held():
         small = inputs.fresh({"bytes": 4096}, "full").layout
     builds = [shop.pool.submit(shop.build, workspace, [small], knobs) for knobs in settings]

@@ -10,11 +10,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import psutil
 import torch
 
 from warpwright.errors import MachineError
-from warpwright.evaluator import driver
+from warpwright.evaluator import driver, memory
 from warpwright.evaluator.processes import ForkServer
 from warpwright.records import Hardware
 
@@ -54,14 +53,8 @@ class Device:
         try:
             yield
         finally:
+            memory.give_back()
             fcntl.flock(self._turns, fcntl.LOCK_UN)
-
-    def cache_budget(self) -> int:
-        return (
-            int(0.3 * torch.cuda.mem_get_info()[0])
-            if self.gpu
-            else min(psutil.virtual_memory().available // 5, 4 << 30)
-        )
 
     def hand_over(self) -> None:
         """Finish writing a runner's inputs, and take away any claim of theirs on L2."""

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from warpwright.evaluator import memory
 from warpwright.evaluator.layout import Layout, describe, output_room
 from warpwright.problems.base import Problem
 from warpwright.problems.nested import leaves, mapped, tensors
@@ -14,7 +15,7 @@ from warpwright.records import Shape, shape_label
 
 # NaN in every float format, so that a read past the end of an input shows in the output.
 GUARD_FILL = 0xFF
-# After a set this large, the memory that making it took goes back to the driver, for the runner and the shared buffer.
+# A set this large is made with as few copies as can be.
 _LARGE_BYTES = 1 << 30
 
 
@@ -31,10 +32,8 @@ class InputSet:
 class Inputs:
     """Every method uses the device, so the caller holds it."""
 
-    def __init__(self, problem: Problem, device: str, budget: int) -> None:
-        self.problem, self._device, self._budget = problem, device, budget
-        # A cache of one or two huge sets would save little, and take the room that making the others needs.
-        self._largest_cached = budget // 4
+    def __init__(self, problem: Problem, device: str) -> None:
+        self.problem, self._device, self._allowance = problem, device, memory.Allowance(device)
         self._stateful = False  # whether a call changes its inputs' Python objects, such as a cache's length
         self._turns = itertools.count(1)
         self._samples: dict[str, Any] = {}
@@ -47,9 +46,7 @@ class Inputs:
         if found := self._cached.get(key):
             return found
         made = self.fresh(shape, data)
-        size = len(made.image) + _size(made.expected)
-        if size <= min(self._budget, self._largest_cached):
-            self._budget -= size
+        if self._allowance.grant(len(made.image) + _size(made.expected)):
             self._cached[key] = made
         return made
 
@@ -60,7 +57,7 @@ class Inputs:
         with torch.no_grad():
             inputs = self.problem.generate(shape, seed, self._device, data)
             layout, image = self._pack(inputs)
-            if large := len(image) > _LARGE_BYTES:
+            if len(image) > _LARGE_BYTES:
                 inputs = None  # the reference may need the room, so it reads the image
                 inputs = layout.over(_protected(layout, image))
             before = self._state(inputs)
@@ -70,8 +67,6 @@ class Inputs:
                 layout = replace(layout, turn=next(self._turns))
             del inputs
             bound = self.problem.bound(layout.over(layout.storages(image)), expected, data)
-        if large or _size(expected) > _LARGE_BYTES:
-            torch.cuda.empty_cache()
         return InputSet(shape, layout, image, expected, bound, output_room(expected))
 
     def _pack(self, inputs: Any) -> tuple[Layout, torch.Tensor]:

@@ -75,7 +75,7 @@ class Judge:
         if not self.hardware.present:
             self.layouts = {n: describe(self.problem.sketch(s, data), "cpu")[0] for n, s in shapes.items()}
             return
-        self.inputs = Inputs(self.problem, self.device.name, self.device.cache_budget())
+        self.inputs = Inputs(self.problem, self.device.name)
         self.layouts, sizes, forms = {}, {}, []
         with self.device.held():
             for label, shape in shapes.items():

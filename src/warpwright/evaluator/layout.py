@@ -50,15 +50,32 @@ class Layout:
         """The inputs, as views of one storage for each region."""
         tensors = [_tensor(storages[v.region], v.dtype, v.offset, v.shape, v.stride) for v in self.views]
         tensors = [torch.nn.Parameter(t, False) if v.parameter else t for t, v in zip(tensors, self.views, strict=True)]
-
-        class Unpickler(pickle.Unpickler):
-            def persistent_load(self, index: int) -> torch.Tensor:
-                return tensors[index]
-
-        return Unpickler(io.BytesIO(self.skeleton)).load()
+        return _Unpickler(self.skeleton, tensors).load()
 
     def storages(self, buffer: torch.Tensor) -> list[torch.UntypedStorage]:
         return [_storage(buffer[region.bytes]) for region in self.regions]
+
+
+# These hold tensors themselves. In a closure of a local class, gigabytes would wait for the cycle collector.
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self, skeleton: io.BytesIO, device: str) -> None:
+        super().__init__(skeleton)
+        self.tensors: dict[int, tuple[int, torch.Tensor]] = {}
+        self._device = device
+
+    def persistent_id(self, value: Any) -> int | None:
+        if isinstance(value, torch.Tensor) and value.device.type in (self._device, "meta"):
+            return self.tensors.setdefault(id(value), (len(self.tensors), value))[0]
+        return None
+
+
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, skeleton: bytes, tensors: list[torch.Tensor]) -> None:
+        super().__init__(io.BytesIO(skeleton))
+        self._tensors = tensors
+
+    def persistent_load(self, index: int) -> torch.Tensor:
+        return self._tensors[index]
 
 
 def aligned(size: int) -> int:
@@ -91,17 +108,11 @@ def _identity(tensor: torch.Tensor) -> int:
 
 def describe(inputs: Any, device: str) -> tuple[Layout, list[torch.Tensor]]:
     """The layout of `inputs`, and the bytes of each of its regions. Tensors on other devices travel in the pickle."""
-    tensors: dict[int, tuple[int, torch.Tensor]] = {}
-
-    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-        def persistent_id(self, value: Any) -> int | None:
-            if isinstance(value, torch.Tensor) and value.device.type in (device, "meta"):
-                return tensors.setdefault(id(value), (len(tensors), value))[0]
-            return None
-
-    Pickler(skeleton := io.BytesIO()).dump(inputs)
+    pickler = _Pickler(skeleton := io.BytesIO(), device)
+    pickler.dump(inputs)
+    tensors = [tensor for _, tensor in pickler.tensors.values()]
     sharing: dict[int, list[torch.Tensor]] = {}
-    for _, tensor in tensors.values():
+    for tensor in tensors:
         sharing.setdefault(_identity(tensor), []).append(tensor)
     regions, contents, end = [], [], 0
     for group in sharing.values():
@@ -120,7 +131,7 @@ def describe(inputs: Any, device: str) -> tuple[Layout, list[torch.Tensor]]:
             t.stride(),
             isinstance(t, torch.nn.Parameter),
         )
-        for _, t in tensors.values()
+        for t in tensors
     )
     return Layout(skeleton.getvalue(), tuple(regions), views, aligned(end) + GUARD_BYTES), contents
 

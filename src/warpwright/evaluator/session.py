@@ -10,7 +10,7 @@ import torch
 from pydantic import BaseModel, Field
 
 from warpwright.errors import MachineError
-from warpwright.evaluator import timing
+from warpwright.evaluator import memory, timing
 from warpwright.evaluator.arena import Arena
 from warpwright.evaluator.device import Device
 from warpwright.evaluator.failure import CandidateFailure
@@ -24,7 +24,7 @@ from warpwright.records import Knobs, Shape, Source, Status, shape_label
 # How far inputs are moved to catch a candidate that keeps their addresses. It keeps PyTorch's alignment.
 _MOVE_BYTES = (1 << 20) + 512
 _MAX_SPIN_US = 20_000
-# The next candidate on a problem this large may need the memory that this one's runner holds.
+# On a problem this large, a runner may need the memory that the judge or the last runner holds.
 _LARGE_BYTES = 1 << 30
 _START_LIMIT_S = 120.0
 # A call that keeps the host this long may launch more kernels than a trace holds, and events time it as well.
@@ -108,6 +108,8 @@ class Session:
         layout = None if self._placed == (inputs.layout, start) and not moved else inputs.layout
         self._placed = (inputs.layout, start)
         doing = f"at {shape_label(inputs.shape)}{what}"
+        if self._device.gpu and self._arena.size > _LARGE_BYTES:
+            memory.make_room()
         self._device.hand_over()
         started = time.perf_counter_ns()
         called = self._ask("call", layout, start, spin_us, doing=doing, reply=_Called, limit=self.call_limit)
