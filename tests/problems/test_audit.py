@@ -85,6 +85,13 @@ def test_a_small_output_that_matches_by_chance_is_no_hole(problem_file):
     assert audit(problem, "cpu", None)[0] is problem
 
 
+def test_a_shape_at_which_the_input_is_the_answer_leaves_the_others_to_decide(problem_file):
+    problem = problem_file(reference="data[0].cumsum(0)", shapes='[{"n": 1}, {"n": 64}]')
+    assert audit(problem, "cpu", None)[0] is problem
+    with pytest.raises(UsageError, match="at n=64, returning its own input"):
+        audit(problem_file(reference="data[0].clone()", shapes='[{"n": 1}, {"n": 64}]'), "cpu", None)
+
+
 def test_declared_writes_pass(problem_file):
     problem = problem_file("torch.randn(n), writable(torch.randn(n))", "data[1].add_(data[0])")
     assert audit(problem, "cpu", None)[0] is problem

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -123,16 +123,23 @@ class _Case:
                 theirs.data = ours.data
         return self.problem.reference(other)
 
-    def passing(self) -> list[str]:
-        """The trivial outputs that the check lets through."""
+    def _trivial(self) -> dict[str, Callable[[], Iterable[Any]]]:
         previous = self._previous()
-        trivial = {
+        return {
             "zeros": lambda: [mapped(_zero, self.expected)],
             "a constant": lambda: [mapped(_typical, previous)],
             "its own input": lambda: _echoes(self.inputs, self.expected),
             "the previous call's output": lambda: [previous],
         }
-        return [name for name, outputs in trivial.items() if any(not self._check(output) for output in outputs())]
+
+    def passing(self) -> list[str]:
+        """The trivial outputs that the check lets through."""
+        return [name for name, outputs in self._trivial().items() if not all(map(self._check, outputs()))]
+
+    def is_degenerate(self) -> bool:
+        """Whether a trivial output is exactly the right one, as for a recurrence over a single step."""
+        outputs = (output for outputs in self._trivial().values() for output in outputs())
+        return not all(mismatch(output, self.expected, Tolerance(rule="exact")) for output in outputs)
 
 
 @contextlib.contextmanager
@@ -195,8 +202,7 @@ def _sound(problem: Problem, shapes: list[Shape], device: str) -> bool:
         return False
 
 
-def _hardened(problem: Problem, device: str) -> Problem:
-    shapes = _extremes(problem, device)
+def _hardened(problem: Problem, shapes: list[Shape], device: str) -> Problem:
     flaws = []
     for shape in shapes:
         with _within_memory(problem, shape):
@@ -208,6 +214,8 @@ def _hardened(problem: Problem, device: str) -> Problem:
         for remedy in _remedies(problem, shape, device):
             if _sound(remedy, shapes, device):
                 return remedy
+        if len(shapes) > 1 and _Case(problem, shape, _SEEDS[0], device).is_degenerate():
+            return _hardened(problem, [other for other in shapes if other != shape], device)
     raise UsageError(
         f"problem {problem.name} is refused: at {shape_label(shape)}, returning {' or '.join(found)} passes its check, "
         "and neither a stricter check nor wider inputs stop that"
@@ -217,7 +225,7 @@ def _hardened(problem: Problem, device: str) -> Problem:
 def audit(problem: Problem, device: str, data: str | None) -> tuple[Problem, str]:
     """The problem to use, hardened if need be, and the kind of data to time: `data`, or by default its first."""
     with torch.no_grad():
-        problem = _hardened(problem, device)
+        problem = _hardened(problem, _extremes(problem, device), device)
     torch.cuda.empty_cache()  # runners need what the audit took
     if data is not None and data not in problem.data_kinds:
         raise UsageError(f"problem {problem.name} has no {data!r} data, only {' and '.join(problem.data_kinds)}")
