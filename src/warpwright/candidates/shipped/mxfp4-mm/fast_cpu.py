@@ -1,129 +1,234 @@
-"""Integer dot products: twice an E2M1 value is a small integer. A block of eight rows of B is decoded into registers,
-one row to a lane, and every row of A passes over it, so no sum crosses lanes. Model-written.
+"""Integer dot products: twice an E2M1 value is a small integer. B is decoded to one row a lane, so no sum crosses
+lanes. VNNI multiplies the bytes as they are; with AVX2 alone, Winograd's inner product trades half the multiplies for
+additions. Threads take shrinking shares of the work as they wake, so none waits for a late one. Model-written.
 """
 
 import torch
 import warpkit
 
-KNOBS = {"rows": [64, 16, 256], "prefetch": [1024, 0, 4096]}
+KNOBS = {"rows": [128, 32, 16], "depth": [8, 4, 16]}
 TUNED = {}
 
 SOURCE = r"""
 #include <algorithm>
+#include <atomic>
 #include <cstdint>
 #include <cstring>
 #include <memory>
+#include <omp.h>
+#include <sched.h>
+#define EACH(i, count) _Pragma("GCC unroll 16") for (int i = 0; i < (count); i++)
+
+template <class To> static inline To load(const void* from) {
+    To to;
+    return memcpy(&to, from, sizeof to), to;
+}
+
+static const int8_t TWICE[16] = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
+// An E2M1 code counts how many of these are exceeded by a size's bf16 bits less its scale's.
+constexpr int LIMITS[7] = {-256, -65, 32, 95, 160, 223, 288};
+static inline int scale_code(int largest) { return std::max(((largest + 0x20) >> 7) - 2, 0); }
+// Scale code 0 is read as 0 and not as 2^-127: only all-zero blocks have it, and subnormals are slow.
+static inline float e8m0(uint32_t code) { return code <<= 23, load<float>(&code); }
+
 #if defined(__AVX2__) && defined(__FMA__)
 #include <immintrin.h>
-#define VECTORS
-#endif
-
-alignas(16) static const int8_t TWICE[16] = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
-
-template <class To, class From> static inline To cast(From from) {
-    To to;
-    memcpy(&to, &from, sizeof to);
-    return to;
+#define Y(name) _mm256_##name
+// `spaced` fills a vector with every fourth row of B.
+#if defined(__AVX512VNNI__) && defined(__AVX512BW__)
+#define V(name) _mm512_##name
+#define DPBUSD V(dpbusd_epi32)
+static inline auto spaced(const __m128i* b) {
+    return V(inserti64x4)(V(castsi256_si512)(Y(loadu2_m128i)(b + 4, b)), Y(loadu2_m128i)(b + 12, b + 8), 1);
 }
-
-// 32 quantised elements of A, doubled: the even ones, then the odd ones.
-struct Block {
-    int8_t values[32];
-    uint32_t excess;  // its low 16 bits undo adding 12 to each of B's elements
-    float scale;      // over 4, which undoes the doubling
-};
-
-// Scale code 0 is read as 0 and not as 2^-127: only all-zero blocks have it, and subnormals are slow.
-static inline float e8m0(uint32_t code) { return cast<float>(code << 23); }
-
-static inline void quantise(const uint32_t* __restrict pairs, Block& __restrict block) {
-    int32_t bits[32], largest = 0, sum = 0;
-    for (int j = 0; j < 16; j++) bits[j] = pairs[j] << 16, bits[16 + j] = pairs[j] & 0xFFFF0000;
-#pragma omp simd reduction(max : largest)
-    for (int j = 0; j < 32; j++) largest = std::max(largest, bits[j] & 0x7FFFFFFF);
-    int e = std::max(((largest + 0x200000) >> 23) - 2, 0);
-    float inverse = e8m0(254 - e);
-#pragma omp simd reduction(+ : sum)
-    for (int j = 0; j < 32; j++) {
-        // Adding a number whose last place is the gap between E2M1 values here rounds to nearest, ties to even.
-        float y = cast<float>(bits[j] & 0x7FFFFFFF) * inverse * 2;
-        float big = cast<float>(std::max(cast<int32_t>(y) & 0x7F800000, 128 << 23) + (22 << 23));
-        int size = std::min((int)(y + big - big), 12), value = bits[j] < 0 ? -size : size;
-        block.values[j] = value, sum += value;
-    }
-    block.excess = (uint16_t)(-12 * sum);
-    block.scale = e8m0(e) / 4;
-}
-
-// Add one block of 8 rows of B (16 bytes each, their scales 4 bytes apart) times that block of `count` rows of A.
-static inline void multiply(const Block* a, int count, const uint8_t* b, const uint8_t* scales, int byte,
-                            float (*sums)[8]) {
-#ifdef VECTORS
-    const __m256i signs = _mm256_broadcastsi128_si256(*(const __m128i*)TWICE);
-    const __m256i table = _mm256_add_epi8(signs, _mm256_set1_epi8(12)), nibble = _mm256_set1_epi8(15);
-    __m256i rows[4], even[4], odd[4];
-    for (int r = 0; r < 4; r++) rows[r] = _mm256_loadu2_m128i((const __m128i*)b + r + 4, (const __m128i*)b + r);
-    __m256i t0 = _mm256_unpacklo_epi32(rows[0], rows[1]), t1 = _mm256_unpacklo_epi32(rows[2], rows[3]);
-    __m256i t2 = _mm256_unpackhi_epi32(rows[0], rows[1]), t3 = _mm256_unpackhi_epi32(rows[2], rows[3]);
-    __m256i words[4] = {_mm256_unpacklo_epi64(t0, t1), _mm256_unpackhi_epi64(t0, t1),
-                        _mm256_unpacklo_epi64(t2, t3), _mm256_unpackhi_epi64(t2, t3)};
-    for (int j = 0; j < 4; j++) {
-        even[j] = _mm256_shuffle_epi8(table, words[j] & nibble);
-        odd[j] = _mm256_shuffle_epi8(table, _mm256_srli_epi16(words[j], 4) & nibble);
-    }
-    __m256i codes = _mm256_srli_epi32(_mm256_loadu_si256((const __m256i*)scales), 8 * byte) & _mm256_set1_epi32(255);
-    __m256 scale = _mm256_castsi256_ps(_mm256_slli_epi32(codes, 23));
-    for (int i = 0; i < count; i++) {
-        auto four = [&](int at) { return (__m256i)_mm256_broadcast_ss((const float*)(a[i].values + at)); };
-        __m256i dots = _mm256_set1_epi32(a[i].excess);
-        for (int j = 0; j < 4; j++)
-            dots = _mm256_add_epi16(dots, _mm256_add_epi16(_mm256_maddubs_epi16(even[j], four(4 * j)),
-                                                           _mm256_maddubs_epi16(odd[j], four(16 + 4 * j))));
-        __m256 exact = _mm256_cvtepi32_ps(_mm256_madd_epi16(dots, _mm256_set1_epi16(1)));
-        _mm256_store_ps(sums[i], _mm256_fmadd_ps(exact, scale * a[i].scale, _mm256_load_ps(sums[i])));
-    }
 #else
-    for (int r = 0; r < 8; r++) {
-        int8_t values[32];
-        for (int j = 0; j < 16; j++) values[j] = TWICE[b[16 * r + j] & 15], values[16 + j] = TWICE[b[16 * r + j] >> 4];
-        for (int i = 0; i < count; i++) {
-            int dot = 0;
-            for (int j = 0; j < 32; j++) dot += values[j] * a[i].values[j];
-            sums[i][r] += dot * (e8m0(scales[4 * r + byte]) * a[i].scale);
+#define V Y
+#ifdef __AVXVNNI__
+#define DPBUSD V(dpbusd_avx_epi32)
+#endif
+static inline auto spaced(const __m128i* b) { return Y(loadu2_m128i)(b + 4, b); }
+#endif
+#ifdef DPBUSD  // lanes of 32 bits; the biases make B's even and odd elements unsigned
+#define ZIP(half) V(unpack##half##_epi32)
+constexpr int PARTS = 1, HEIGHT = 4, WIDTH = 2, BIAS[2] = {12, 12};
+constexpr float UNIT = 0.25;
+#else  // lanes of 16 bits: a0 b0 + a1 b1 = (a1 + b0 + 24)(a0 + b1) - a0 (a1 + 24) - b1 (b0 + 24)
+#define ZIP(half) V(unpack##half##_epi16)
+constexpr int PARTS = 2, HEIGHT = 1, WIDTH = 4, BIAS[2] = {24, 0};
+constexpr float UNIT = 0.25 * (1 << 23);
+#endif
+using Ints = decltype(spaced(nullptr));
+typedef uint32_t Words __attribute__((vector_size(sizeof(Ints))));
+typedef float Floats __attribute__((vector_size(sizeof(Ints))));
+constexpr int FLOATS = sizeof(Floats) / 4, LANES = PARTS * FLOATS, STEPS = 4 * PARTS, COLUMNS = WIDTH * LANES;
+static inline Ints splat(uint32_t word) { return V(set1_epi32)(word); }
+
+// Each step has a lane's worth of even elements and of odd ones. `start` and `zero` undo the unwanted terms.
+struct BlockA { uint32_t values[STEPS][2], start; float scale; };
+struct BlockB { Ints values[STEPS][2], scale; Floats zero[PARTS]; };
+
+static inline void quantise(const uint16_t* a, BlockA& block) {
+    __m256i x[2] = {load<__m256i>(a), load<__m256i>(a + 16)}, size[2], code = {};
+    EACH(h, 2) size[h] = x[h] & Y(set1_epi16)(0x7FFF);
+    __m256i top = ~Y(max_epi16)(size[0], size[1]);
+    __m128i least = _mm_minpos_epu16(_mm_min_epu16(Y(castsi256_si128)(top), Y(extracti128_si256)(top, 1)));
+    int e = scale_code(~_mm_cvtsi128_si32(least) & 0xFFFF);
+    EACH(h, 2) {  // divide by 16 and round to odd, so that a byte still tells a tie
+        __m256i y = Y(sub_epi16)(size[h], Y(set1_epi16)(e << 7));
+        size[h] = Y(add_epi16)(Y(srai_epi16)(y, 5), Y(srai_epi16)(Y(add_epi16)(y, Y(set1_epi16)(31)), 5));
+    }
+    __m256i y = Y(packs_epi16)(size[0], size[1]), table = Y(broadcastsi128_si256)(load<__m128i>(TWICE));
+    EACH(i, 7) code = Y(sub_epi8)(code, Y(cmpgt_epi8)(y, Y(set1_epi8)(LIMITS[i] >> 4)));
+    __m256i values = Y(sign_epi8)(Y(shuffle_epi8)(table, code), Y(packs_epi16)(x[0], x[1]));
+#ifdef DPBUSD
+    __m256i weights = Y(set1_epi8)(12);
+    __m256i order = Y(broadcastsi128_si256)(_mm_setr_epi8(0, 2, 4, 6, 1, 3, 5, 7, 8, 10, 12, 14, 9, 11, 13, 15));
+    Y(storeu_si256)((__m256i*)block.values, Y(permute4x64_epi64)(Y(shuffle_epi8)(values, order), 0xD8));
+#else
+    __m256i weights = Y(add_epi8)(Y(srli_epi16)(values, 8), Y(set1_epi16)(24));
+    __m256i order = Y(broadcastsi128_si256)(_mm_setr_epi8(0, 2, 0, 2, 1, 3, 1, 3, 4, 6, 4, 6, 5, 7, 5, 7));
+    EACH(h, 2) Y(storeu_si256)((__m256i*)block.values + h, Y(shuffle_epi8)(values, order | Y(set1_epi8)(8 * h)));
+#endif
+    __m256i terms = Y(maddubs_epi16)(weights, values);
+    __m128i sum = _mm_add_epi16(Y(castsi256_si128)(terms), Y(extracti128_si256)(terms, 1));
+    sum = _mm_add_epi16(sum, _mm_srli_si128(sum, 8)), sum = _mm_add_epi16(sum, _mm_srli_si128(sum, 4));
+    int excess = (int16_t)_mm_cvtsi128_si32(_mm_add_epi16(sum, _mm_srli_si128(sum, 2)));
+    block.start = PARTS == 1 ? -excess : (0x8000u - excess) * 0x10001, block.scale = e8m0(e);
+}
+
+// LANES rows of 16 bytes, whose scales are that byte of each word of `codes`.
+static inline void decode(const uint8_t* b, const uint8_t* codes, int byte, BlockB& block) {
+    Ints rows[STEPS], old[STEPS], table, zero = splat(0x80008000);
+    EACH(i, sizeof table / 16) memcpy((char*)&table + 16 * i, TWICE, 16);
+    EACH(r, STEPS) rows[r] = spaced((const __m128i*)b + r / 4 * FLOATS + r % 4);
+    EACH(round, PARTS + 1) {  // transpose
+        EACH(r, STEPS) old[r] = rows[r];
+        EACH(r, STEPS / 2) rows[2 * r] = ZIP(lo)(old[r], old[r + STEPS / 2]);
+        EACH(r, STEPS / 2) rows[2 * r + 1] = ZIP(hi)(old[r], old[r + STEPS / 2]);
+    }
+    EACH(r, STEPS) EACH(h, 2) block.values[r][h] = V(shuffle_epi8)(
+        V(add_epi8)(table, V(set1_epi8)(BIAS[h])), Ints(Words(rows[r]) >> 4 * h & 0x0F0F0F0F));
+    auto scales = [&](int part) { return load<Words>(codes + part * sizeof(Words)) >> 8 * byte & 255; };
+#ifdef DPBUSD
+    block.scale = Ints(scales(0) << 23);
+#else
+    EACH(r, STEPS) zero = V(add_epi16)(zero, V(maddubs_epi16)(block.values[r][0], block.values[r][1]));
+    block.scale = V(packus_epi32)(Ints(scales(0) << 7), Ints(scales(1) << 7));
+    block.zero[0] = Floats(ZIP(lo)(zero, block.scale)), block.zero[1] = Floats(ZIP(hi)(zero, block.scale));
+#endif
+}
+
+// Add HEIGHT rows of A, `s` blocks apart, times COLUMNS rows of B.
+static inline void multiply(const BlockA* a, long s, const BlockB (*b)[WIDTH], int depth, float* out) {
+    Floats sums[HEIGHT][WIDTH][PARTS];
+    EACH(i, HEIGHT) EACH(v, WIDTH) EACH(p, PARTS) sums[i][v][p] = ((Floats*)out)[(i * WIDTH + v) * PARTS + p];
+    for (int j = 0; j < depth; j++) {
+        Ints dots[HEIGHT][WIDTH];
+        EACH(i, HEIGHT) EACH(v, WIDTH) dots[i][v] = splat(a[i * s + j].start);
+        EACH(r, STEPS) EACH(i, HEIGHT) EACH(v, WIDTH) {
+            Ints a0 = splat(a[i * s + j].values[r][0]), a1 = splat(a[i * s + j].values[r][1]);
+            Ints b0 = b[j][v].values[r][0], b1 = b[j][v].values[r][1], &dot = dots[i][v];
+#ifdef DPBUSD
+            dot = DPBUSD(DPBUSD(dot, b0, a0), b1, a1);
+#else
+            dot = V(add_epi16)(dot, V(maddubs_epi16)(V(add_epi8)(a1, b0), V(add_epi8)(a0, b1)));
+            asm("" : "+x"(dot));  // or the compiler reorders the sum and runs out of registers
+#endif
+        }
+        EACH(i, HEIGHT) EACH(v, WIDTH) {
+#ifdef DPBUSD
+            sums[i][v][0] += V(cvtepi32_ps)(dots[i][v]) * (Floats(b[j][v].scale) * a[i * s + j].scale);
+#else  // a dot product under B's scale code is a float that needs no conversion and is already scaled
+            sums[i][v][0] += (Floats(ZIP(lo)(dots[i][v], b[j][v].scale)) - b[j][v].zero[0]) * a[i * s + j].scale;
+            sums[i][v][1] += (Floats(ZIP(hi)(dots[i][v], b[j][v].scale)) - b[j][v].zero[1]) * a[i * s + j].scale;
+#endif
         }
     }
-#endif
+    EACH(i, HEIGHT) EACH(v, WIDTH) EACH(p, PARTS) ((Floats*)out)[(i * WIDTH + v) * PARTS + p] = sums[i][v][p];
+}
+#else  // the same three steps in plain C++
+constexpr int HEIGHT = 1, WIDTH = 16, LANES = 1, COLUMNS = 16;
+constexpr float UNIT = 0.25;
+typedef struct { int16_t values[32]; float scale; } BlockA, BlockB;
+
+static inline void quantise(const uint16_t* a, BlockA& block) {
+    int largest = 0;
+    for (int j = 0; j < 32; j++) largest = std::max(largest, a[j] & 0x7FFF);
+    int e = scale_code(largest);
+    for (int j = 0; j < 32; j++) {
+        int code = a[j] >> 15 << 3;
+        for (int limit : LIMITS) code += (a[j] & 0x7FFF) - (e << 7) > limit;
+        block.values[j] = TWICE[code];
+    }
+    block.scale = e8m0(e);
 }
 
-extern "C" void product(const uint32_t* a, const uint8_t* b_shuffle, const uint8_t* scales, uint16_t* c,
-                        int m, int n, int s, int padded_s) {
-    std::unique_ptr<Block[]> blocks(new Block[(long)s * m]);  // [s][m]
+static inline void decode(const uint8_t* b, const uint8_t* codes, int byte, BlockB& block) {
+    EACH(j, 16) block.values[2 * j] = TWICE[b[j] & 15], block.values[2 * j + 1] = TWICE[b[j] >> 4];
+    block.scale = e8m0(codes[byte]);
+}
+
+static inline void multiply(const BlockA* a, long, const BlockB (*b)[WIDTH], int depth, float* out) {
+    for (int j = 0; j < depth; j++)
+        for (int v = 0; v < WIDTH; v++) {
+            int dot = 0;
+#pragma omp simd reduction(+ : dot)
+            for (int x = 0; x < 32; x++) dot += a[j].values[x] * b[j][v].values[x];
+            out[v] += dot * (a[j].scale * b[j][v].scale);
+        }
+}
+#endif
+
+// `count` rows of A times the COLUMNS rows of B from `left`. Past B's end, its last rows are repeated.
+static void tile(const BlockA* a, int count, const uint8_t* b, const uint8_t* scales, long left, uint16_t* c,
+                 long n, long s) {
+    BlockB panel[DEPTH][WIDTH];
+    alignas(64) float sums[ROWS][COLUMNS];
+    memset(sums, 0, (count + HEIGHT - 1) / HEIGHT * HEIGHT * sizeof sums[0]);
+    for (long from = 0; from < s; from += DEPTH) {
+        int depth = std::min<long>(DEPTH, s - from);
+        for (int v = 0; v < WIDTH; v++)
+            for (size_t j = from, row = std::min(left + v * LANES, n - LANES); j < from + depth; j++) {
+                const uint8_t* bytes = b + (row / 16 * s + j) * 256 + row % 16 * 16;
+                const uint8_t* codes = scales + (row / 32 * ((s + 7) / 8) + j / 8) * 256 + j % 4 * 64 + row % 16 * 4;
+                EACH(line, LANES / 4) __builtin_prefetch(bytes + 256 * DEPTH + 64 * line, 0, 2);
+                decode(bytes, codes, j % 8 / 4 * 2 + row % 32 / 16, panel[j - from][v]);
+            }
+        for (int i = 0; i < count; i += HEIGHT) multiply(a + i * s + from, s, panel, depth, sums[i]);
+    }
+    for (int i = 0; i < count; i++)
+        for (int at = 0; at < std::min<long>(COLUMNS, n - left); at += 16)
+#pragma omp simd
+            for (int x = 0; x < 16; x++) {
+                union { float sum; uint32_t bits; } u = {sums[i][at + x] * UNIT};
+                c[i * n + left + at + x] = (u.bits + 0x7FFF + (u.bits >> 16 & 1)) >> 16;
+            }
+}
+
+// OpenMP's own waits soon go to sleep, and waking takes as long as a small product.
+static void await(std::atomic<long>& count, long goal) {
+    for (long spins = 0; count < goal; spins++)
+        if (spins > 20000) sched_yield();
+}
+
+extern "C" void product(const uint16_t* a, const uint8_t* b, const uint8_t* scales, uint16_t* c, int m, int n, int s) {
+    const long size = (long)m * s, total = (long)(n + COLUMNS - 1) / COLUMNS * m, grain = HEIGHT > 1 ? 16 : 8;
+    std::unique_ptr<BlockA[]> blocks(new BlockA[size + (HEIGHT - 1) * s]);
+    std::fill_n(blocks.get() + size, -m % HEIGHT ? (HEIGHT - 1) * s : 0, BlockA{});
+    alignas(64) std::atomic<long> claimed{0}, quantised{0}, taken{0}, done{0};
 #pragma omp parallel
     {
-#pragma omp for schedule(static)
-        for (long at = 0; at < (long)m * s; at++) quantise(a + 16 * at, blocks[at % s * m + at / s]);
-#pragma omp for schedule(static) collapse(2)
-        for (long top = 0; top < m; top += ROWS)
-            for (long left = 0; left < n; left += 16) {
-                int count = std::min<long>(ROWS, m - top);
-                alignas(32) float sums[2][ROWS][8];
-                for (auto& half : sums) memset(half, 0, count * sizeof half[0]);
-                for (long j = 0; j < s; j++) {
-                    const uint8_t* tile = b_shuffle + left * 16 * s + 256 * j;
-                    const uint8_t* codes = scales + left / 32 * 32 * padded_s + j / 8 * 256 + j % 4 * 64;
-                    for (int line = 0; PREFETCH && line < 4; line++) __builtin_prefetch(tile + PREFETCH + 64 * line);
-                    for (int half = 0; half < 2; half++)
-                        multiply(&blocks[j * m + top], count, tile + 128 * half, codes + 32 * half,
-                                 j % 8 / 4 * 2 + left % 32 / 16, sums[half]);
-                }
-                for (int i = 0; i < count; i++)
-                    for (int half = 0; half < 2; half++)
-#pragma omp simd
-                        for (int r = 0; r < 8; r++) {
-                            uint32_t bits = cast<uint32_t>(sums[half][i][r]);
-                            c[(top + i) * n + left + 8 * half + r] = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
-                        }
-            }
+        for (long at; (at = claimed.fetch_add(128)) < size; quantised += std::min(size - at, 128L))
+            for (long i = at; i < std::min(at + 128, size); i++) quantise(a + 32 * i, blocks[i]);
+        await(quantised, size);
+        for (long at = taken; at < total;) {
+            long top = at % m, share = (total - at) / (2 * grain * omp_get_num_threads()) * grain + grain;
+            long count = std::min({share, m - top, (long)ROWS});
+            if (!taken.compare_exchange_weak(at, at + count)) continue;
+            tile(&blocks[top * s], count, b, scales, at / m * COLUMNS, c + top * n, n, s);
+            done += count, at = taken;
+        }
+        if (omp_get_thread_num() == 0) await(done, total);
     }
 }
 """
@@ -133,7 +238,7 @@ def custom_kernel(data):
     a, _, _, b_shuffle, b_scale_sh = data
     (m, k), n = a.shape, b_shuffle.shape[0]
     knobs = warpkit.choose(KNOBS, TUNED, (m, n, k))
-    product = warpkit.cpp(SOURCE, "product", ROWS=knobs["rows"], PREFETCH=knobs["prefetch"])
+    product = warpkit.cpp(SOURCE, "product", ROWS=knobs["rows"], DEPTH=knobs["depth"])
     c = torch.empty(m, n, dtype=torch.bfloat16)
-    product(a, b_shuffle, b_scale_sh, c, m, n, k // 32, b_scale_sh.shape[1])
+    product(a, b_shuffle, b_scale_sh, c, m, n, k // 32)
     return c
