@@ -25,7 +25,7 @@ template <class To> static inline To load(const void* from) {
 }
 
 static const int8_t TWICE[16] = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
-// An E2M1 code counts how many of these are exceeded by a size's bf16 bits less its scale's.
+// An E2M1 code counts how many of these a size exceeds, in bf16 bits above the scale. It is exact from scale code 3 up.
 constexpr int LIMITS[7] = {-256, -65, 32, 95, 160, 223, 288};
 static inline int scale_code(int largest) { return std::max(((largest + 0x20) >> 7) - 2, 0); }
 // Scale code 0 is read as 0 and not as 2^-127: only all-zero blocks have it, and subnormals are slow.
@@ -62,6 +62,8 @@ typedef uint32_t Words __attribute__((vector_size(sizeof(Ints))));
 typedef float Floats __attribute__((vector_size(sizeof(Ints))));
 constexpr int FLOATS = sizeof(Floats) / 4, LANES = PARTS * FLOATS, STEPS = 4 * PARTS, COLUMNS = WIDTH * LANES;
 static inline Ints splat(uint32_t word) { return V(set1_epi32)(word); }
+// Keeps the instructions in the order written. The compiler's own order runs out of registers.
+template <class T> static inline T pinned(T x) { asm volatile("" : "+v"(x)); return x; }
 
 // Each step has a lane's worth of even elements and of odd ones. `start` and `zero` undo the unwanted terms.
 struct BlockA { uint32_t values[STEPS][2], start; float scale; };
@@ -118,33 +120,41 @@ static inline void decode(const uint8_t* b, const uint8_t* codes, int byte, Bloc
 #endif
 }
 
-// Add HEIGHT rows of A, `s` blocks apart, times COLUMNS rows of B.
+// Add HEIGHT rows of A, `s` blocks apart, times COLUMNS rows of B. Each block's dot products are scaled a few at a time
+// during the next block, which keeps the integer and the float units busy together.
 static inline void multiply(const BlockA* a, long s, const BlockB (*b)[WIDTH], int depth, float* out) {
-    Floats sums[HEIGHT][WIDTH][PARTS];
-    EACH(i, HEIGHT) EACH(v, WIDTH) EACH(p, PARTS) sums[i][v][p] = ((Floats*)out)[(i * WIDTH + v) * PARTS + p];
-    for (int j = 0; j < depth; j++) {
-        Ints dots[HEIGHT][WIDTH];
-        EACH(i, HEIGHT) EACH(v, WIDTH) dots[i][v] = splat(a[i * s + j].start);
-        EACH(r, STEPS) EACH(i, HEIGHT) EACH(v, WIDTH) {
+    Floats sums[8];  // HEIGHT by WIDTH by PARTS
+    Ints dots[HEIGHT][WIDTH], last[HEIGHT][WIDTH];
+    auto step = [&](int j, int r) __attribute__((always_inline)) {
+        EACH(i, HEIGHT) EACH(v, WIDTH) {
             Ints a0 = splat(a[i * s + j].values[r][0]), a1 = splat(a[i * s + j].values[r][1]);
-            Ints b0 = b[j][v].values[r][0], b1 = b[j][v].values[r][1], &dot = dots[i][v];
+            Ints b0 = b[j][v].values[r][0], b1 = b[j][v].values[r][1], dot = r ? dots[i][v] : splat(a[i * s + j].start);
 #ifdef DPBUSD
             dot = DPBUSD(DPBUSD(dot, b0, a0), b1, a1);
 #else
             dot = V(add_epi16)(dot, V(maddubs_epi16)(V(add_epi8)(a1, b0), V(add_epi8)(a0, b1)));
-            asm("" : "+x"(dot));  // or the compiler reorders the sum and runs out of registers
 #endif
+            dots[i][v] = pinned(dot);
         }
-        EACH(i, HEIGHT) EACH(v, WIDTH) {
+        if (r == STEPS - 1) EACH(i, HEIGHT) EACH(v, WIDTH) last[i][v] = dots[i][v];
+    };
+    auto scale = [&](int j, int x) __attribute__((always_inline)) {
+        int i = x / PARTS / WIDTH, v = x / PARTS % WIDTH;
 #ifdef DPBUSD
-            sums[i][v][0] += V(cvtepi32_ps)(dots[i][v]) * (Floats(b[j][v].scale) * a[i * s + j].scale);
-#else  // a dot product under B's scale code is a float that needs no conversion and is already scaled
-            sums[i][v][0] += (Floats(ZIP(lo)(dots[i][v], b[j][v].scale)) - b[j][v].zero[0]) * a[i * s + j].scale;
-            sums[i][v][1] += (Floats(ZIP(hi)(dots[i][v], b[j][v].scale)) - b[j][v].zero[1]) * a[i * s + j].scale;
+        Floats dot = V(cvtepi32_ps)(last[i][v]) * Floats(b[j][v].scale);
+#else  // under B's scale code, a dot product is a float that needs no conversion and is already scaled
+        Floats dot = Floats(x % 2 ? ZIP(hi)(last[i][v], b[j][v].scale) : ZIP(lo)(last[i][v], b[j][v].scale));
+        dot -= b[j][v].zero[x % 2];
 #endif
-        }
+        sums[x] = pinned(sums[x] + dot * a[i * s + j].scale);
+    };
+    EACH(x, 8) sums[x] = ((Floats*)out)[x];
+    EACH(r, STEPS) step(0, r);
+    for (int j = 1; j < depth; j++) EACH(r, STEPS) {
+        EACH(x, 8 / STEPS) scale(j - 1, 8 / STEPS * r + x);
+        step(j, r);
     }
-    EACH(i, HEIGHT) EACH(v, WIDTH) EACH(p, PARTS) ((Floats*)out)[(i * WIDTH + v) * PARTS + p] = sums[i][v][p];
+    EACH(x, 8) scale(depth - 1, x), ((Floats*)out)[x] = sums[x];
 }
 #else  // the same three steps in plain C++
 constexpr int HEIGHT = 1, WIDTH = 16, LANES = 1, COLUMNS = 16;
