@@ -50,6 +50,12 @@ class Inputs:
             self._cached[key] = made
         return made
 
+    def shed(self) -> bool:
+        """Give up the cache for good, once memory has run out. False if it held nothing."""
+        held, self._cached = self._cached, {}
+        self._allowance.revoke()
+        return bool(held)
+
     def fresh(self, shape: Shape, data: str) -> InputSet:
         """A set that no candidate has seen."""
         seed = secrets.randbits(62)

@@ -39,7 +39,7 @@ T = TypeVar("T")
 
 
 class Disturbed(Exception):
-    """The GPU was shared while a candidate was being timed."""
+    """A turn must be taken again: the GPU was shared, or the judge's cache left it short of memory."""
 
 
 class Judge:
@@ -187,6 +187,8 @@ class Judge:
             now, total = torch.cuda.mem_get_info()
             if now - free > total / 2:
                 return session.failure("runtime_error", f"the candidate took {(now - free) >> 30} GiB of device memory")
+        if self.inputs.shed():
+            return Disturbed()
         return MachineError("the evaluator ran out of device memory while checking a candidate")
 
     def undisturbed(self, measure: Callable[[], T]) -> T:

@@ -22,6 +22,9 @@ class Allowance:
         self._used += size * granted
         return granted
 
+    def revoke(self) -> None:
+        self._limit = 0
+
     def _crowded(self) -> bool:
         """A runner may need as much as the reference and the check have, or half of the device."""
         self._working = max(self._working, torch.cuda.max_memory_allocated() - self._used)
