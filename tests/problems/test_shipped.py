@@ -1,6 +1,7 @@
 import os
 import re
 import runpy
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -28,7 +29,7 @@ AWKWARD = {
 ON_A_GPU = {
     "nvfp4-gemv": [{"m": 384, "k": 16448, "l": 3}],
     "mxfp4-mm": [{"m": 300, "n": 1040, "k": 4160}],
-    "gemm-n2048-k4096": [{"m": m} for m in (3, 9, 23, 31, 33, 41, 57, 65, 97, 129, 175, 177, 297)],
+    "gemm-n2048-k4096": [{"m": m} for m in (3, 9, 23, 31, 33, 41, 57, 65, 97, 129, 175, 177, 295, 297, 511, 513)],
 }
 
 
@@ -36,7 +37,7 @@ def offered(name, evaluator):
     return shipped(name, evaluator.setup.hardware.kind, evaluator.setup.hardware.arch)
 
 
-def faults(name, kernel, last_knobs=False, device="cpu"):
+def faults(name, kernel, last_knobs=False, device="cpu", more=()):
     """Run a shipped kernel in this process on the awkward shapes, and list what the check says."""
     problem = load(name)
     with pytest.MonkeyPatch.context() as patch:
@@ -45,12 +46,21 @@ def faults(name, kernel, last_knobs=False, device="cpu"):
         if last_knobs:
             patch.setattr(warpkit, "trial", {knob: values[-1] for knob, values in names["KNOBS"].items()})
         found = []
-        for shape in AWKWARD[name] + ON_A_GPU.get(name, []) * (device == "cuda"):
+        for shape in [*AWKWARD[name], *ON_A_GPU.get(name, []) * (device == "cuda"), *more]:
             inputs = problem.generate(shape, 0, device, "full")
             expected = problem.reference(inputs)
             bound = problem.bound(inputs, expected, "full")
             found.append(problem.check(inputs, names["custom_kernel"](inputs), expected, bound))
     return list(filter(None, found))
+
+
+def in_another_process(cases, tool=(), **environment):
+    code = (
+        f"import runpy; tests = runpy.run_path({str(Path(__file__))!r}); "
+        f"print([fault for case in {cases} for fault in tests['faults'](*case)])"
+    )
+    command = [*tool, sys.executable, "-c", code]
+    return subprocess.run(command, env=os.environ | environment, stdout=subprocess.PIPE, text=True, check=False).stdout
 
 
 @pytest.mark.parametrize("name", BUILT_IN)
@@ -110,6 +120,27 @@ def test_gpu_kernels_are_right_on_shapes_that_they_were_not_tuned_on(name):
     assert found and not any(found.values()), found
 
 
+@pytest.mark.gpu
+@pytest.mark.skipif(not shutil.which("compute-sanitizer"), reason="needs compute-sanitizer")
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_gpu_kernels_are_clean_under_compute_sanitizer(name):
+    card = hardware.find("gpu")
+    timed = [shape for shape in load(name).benchmarks("cuda") if load(name).cost(shape).flops < 1e10]
+    cases = [(name, kernel, False, "cuda", timed) for kernel in shipped(name, card.kind, card.arch)]
+    tool = [
+        "compute-sanitizer",
+        "--padding",
+        "256",
+        "--report-api-errors",
+        "no",
+        "--target-processes",
+        "application-only",
+    ]
+    tool += ["--kernel-name-exclude", "kns=at6native"]  # PyTorch's own, in the reference
+    printed = in_another_process(cases, tool, PYTORCH_NO_CUDA_MEMORY_CACHING="1")
+    assert "[]" in printed.splitlines() and "ERROR SUMMARY: 0 errors" in printed, printed[:2000]
+
+
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_cpu_kernels_handle_remainders_and_the_fast_one_uses_threads_and_vectors(name, monkeypatch, tmp_path):
     monkeypatch.setenv("WARPKIT_CACHE", str(tmp_path))
@@ -132,12 +163,7 @@ def test_fast_cpu_kernels_are_right_without_avx(name, monkeypatch):
 def test_triton_kernels_are_right_in_tritons_interpreter():
     triton = pytest.importorskip("triton", minversion="3.7", reason="older interpreters fail on run-time loop bounds")
     cases = [(name, "starter_gpu") for name in AWKWARD] + [("mxfp4-mm", "fast_gfx950", last) for last in (False, True)]
-    code = (
-        f"import runpy; tests = runpy.run_path({str(Path(__file__))!r}); "
-        f"print([fault for case in {cases} for fault in tests['faults'](*case)])"
-    )
-    printed = subprocess.check_output([sys.executable, "-c", code], env=os.environ | {"TRITON_INTERPRET": "1"})
-    assert printed == b"[]\n", triton.__version__
+    assert in_another_process(cases, TRITON_INTERPRET="1") == "[]\n", triton.__version__
 
 
 @pytest.mark.parametrize("target", ["cpu", pytest.param(None, marks=pytest.mark.gpu, id="gpu")])

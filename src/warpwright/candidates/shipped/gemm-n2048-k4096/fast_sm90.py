@@ -1,8 +1,8 @@
 """Skinny products at the speed of reading B, and cuBLAS for the rest. Model-written, and tuned on an H100.
 
 B is `wgmma`'s wide operand, so that 8 rows of A fill a tile. Every block reads A again, so a cluster splits K to keep
-that traffic small, and adds up its fp32 parts through distributed shared memory. `cp.async` fills the stages where A
-has few rows, because it starts sooner, and TMA where it has more.
+that traffic small, and adds up its fp32 parts through distributed shared memory. The stages are filled by `cp.async`,
+which starts sooner, or by TMA.
 """
 
 import ctypes
@@ -21,16 +21,19 @@ KNOBS = {
     "pending": [0, 1],  # with TMA: stages whose products may still run when the next one starts
 }
 TUNED = {
-    (8,): {"method": "copy", "columns": 64, "split": 4, "tiles": 1, "depth": 2, "stages": 4, "pending": 0},
+    (8,): {"method": "copy", "columns": 64, "split": 8, "tiles": 1, "depth": 1, "stages": 4, "pending": 0},
     (16,): {"method": "copy", "columns": 64, "split": 8, "tiles": 1, "depth": 1, "stages": 4, "pending": 0},
     (24,): {"method": "copy", "columns": 64, "split": 4, "tiles": 1, "depth": 2, "stages": 4, "pending": 0},
     (32,): {"method": "copy", "columns": 64, "split": 4, "tiles": 1, "depth": 2, "stages": 4, "pending": 0},
-    (40,): {"method": "copy", "columns": 64, "split": 4, "tiles": 1, "depth": 1, "stages": 6, "pending": 0},
-    (64,): {"method": "copy", "columns": 64, "split": 4, "tiles": 1, "depth": 1, "stages": 6, "pending": 0},
-    (128,): {"method": "tma", "columns": 64, "split": 2, "tiles": 1, "depth": 2, "stages": 8, "pending": 0},
-    (176,): {"method": "tma", "columns": 64, "split": 2, "tiles": 2, "depth": 2, "stages": 6, "pending": 0},
+    (40,): {"method": "copy", "columns": 64, "split": 6, "tiles": 1, "depth": 2, "stages": 3, "pending": 0},
+    (64,): {"method": "copy", "columns": 64, "split": 3, "tiles": 1, "depth": 2, "stages": 4, "pending": 0},
+    (96,): {"method": "tma", "columns": 128, "split": 2, "tiles": 3, "depth": 1, "stages": 8, "pending": 1},
+    (128,): {"method": "copy", "columns": 64, "split": 3, "tiles": 1, "depth": 2, "stages": 4, "pending": 0},
+    (176,): {"method": "copy", "columns": 64, "split": 2, "tiles": 2, "depth": 2, "stages": 6, "pending": 0},
+    (296,): {"method": "copy", "columns": 64, "split": 2, "tiles": 2, "depth": 2, "stages": 6, "pending": 0},
+    (512,): {"method": "tma", "columns": 64, "split": 2, "tiles": 2, "depth": 1, "stages": 8, "pending": 1},
 }
-LIMITS = (8, 16, 24, 32, 40, 64, 96, 128, 176, 296)  # an M shares its knobs with the others up to the next of these
+LIMITS = (8, 16, 24, 32, 40, 64, 96, 128, 176, 296, 512)  # an M shares its knobs with all up to the next of these
 
 COMMON = r"""
 constexpr int SIZE_N = 2048, SIZE_K = 4096, PITCH = SIZE_K / 8;  // a row in 16-byte pieces

@@ -12,16 +12,17 @@ KNOBS = {
     "rows": [16, 8, 32, 64],  # of A, to a block; 64 uses wgmma where the warps make whole warpgroups
     "warps": [4, 2, 3, 8, 9, 12, 16],  # side by side, with 16 columns each
     "layers": [2, 1, 4],  # of such warps, along K
-    "steps": [2, 1, 3, 4, 7],  # of 128 along K, that a warp has in flight
-    "split": [1, 2, 3, 4, 8],  # blocks along K
+    "steps": [2, 1, 3, 4, 6, 7],  # of 128 along K, that a warp has in flight
+    "split": [1, 2, 3, 4, 7, 8],  # blocks along K
+    "lazy": [0, 1],  # scale the weights with one multiplication, and a second only where a scale is above 2
 }
 TUNED = {
-    (4, 2880, 512): {"rows": 8, "warps": 2, "layers": 4, "steps": 1, "split": 1},
-    (16, 2112, 7168): {"rows": 16, "warps": 9, "layers": 1, "steps": 7, "split": 8},
-    (32, 4096, 512): {"rows": 16, "warps": 4, "layers": 2, "steps": 2, "split": 1},
-    (32, 2880, 512): {"rows": 32, "warps": 2, "layers": 4, "steps": 1, "split": 1},
-    (64, 7168, 2048): {"rows": 64, "warps": 16, "layers": 1, "steps": 4, "split": 4},
-    (256, 3072, 1536): {"rows": 64, "warps": 12, "layers": 1, "steps": 2, "split": 2},
+    (4, 2880, 512): {"rows": 8, "warps": 2, "layers": 4, "steps": 1, "split": 1, "lazy": 0},
+    (16, 2112, 7168): {"rows": 16, "warps": 9, "layers": 2, "steps": 4, "split": 7, "lazy": 1},
+    (32, 4096, 512): {"rows": 16, "warps": 4, "layers": 2, "steps": 2, "split": 1, "lazy": 0},
+    (32, 2880, 512): {"rows": 16, "warps": 4, "layers": 2, "steps": 2, "split": 1, "lazy": 0},
+    (64, 7168, 2048): {"rows": 64, "warps": 16, "layers": 1, "steps": 4, "split": 4, "lazy": 0},
+    (256, 3072, 1536): {"rows": 64, "warps": 12, "layers": 1, "steps": 6, "split": 2, "lazy": 1},
 }
 
 SOURCE = r"""
@@ -136,7 +137,8 @@ __device__ __forceinline__ void quantise(uint4 x, unsigned (&pairs)[4]) {
 // Elements i and i + 4 of a word. With its sign at bit 15 and the rest at bit 6, a code is 2^-126 of its value in bf16.
 __device__ __forceinline__ unsigned decode(unsigned word, int i, unsigned scale) {
     const unsigned codes = (word >> i / 2 * 8) & (0x000f000fu << i % 2 * 4);
-    return times(times(codes * (0x1040 >> i % 2 * 4) & 0x81c081c0, 0x7e807e80), scale);
+    const unsigned tiny = codes * (0x1040 >> i % 2 * 4) & 0x81c081c0;
+    return times(LAZY ? tiny : times(tiny, 0x7e807e80), scale);
 }
 
 // One step of A in wgmma's 128-byte swizzle, in the order in which `decode` yields the weights.
@@ -153,9 +155,16 @@ __device__ __forceinline__ void multiply(float (&d)[ROWS / 2], Step& a, const ui
     #pragma unroll
     for (int half = 0; half < 2; ++half) {
         const unsigned words[4] = {b[half].x, b[half].y, b[half].z, b[half].w};
-        const unsigned scale = max(e[half] * 0x800080, 0x400040u);
+        const unsigned scale = LAZY ? (min(e[half], 128u) + 126) * 0x800080 : max(e[half] * 0x800080, 0x400040u);
         #pragma unroll
         for (int i = 0; i < 16; ++i) w[i / 4][i % 4][half] = decode(words[i / 4], i % 4, scale);
+    }
+    if (LAZY && __any_sync(~0u, max(e[0], e[1]) > 128)) {
+        #pragma unroll
+        for (int i = 0; i < 32; ++i) {
+            unsigned& pair = w[i / 8][i / 2 % 4][i % 2];
+            pair = times(pair, (max(e[i % 2], 128u) - 1) * 0x800080);
+        }
     }
     if constexpr (WGMMA) {
         #pragma unroll
