@@ -135,6 +135,15 @@ def test_random_layers_are_skipped_only_if_the_reference_replaces_their_weights(
         assert torch.equal(output, problem.baseline(data))
 
 
+def test_a_sample_that_goes_to_the_gpu_is_drawn_there(task):
+    normal = 'torch.randn(n, device="cuda", generator=generator)'
+    problem = load(task((normal, 'torch.distributions.Cauchy(0, 2).sample((n,)).to(device="cuda")')))
+    before = torch.get_rng_state()
+    assert problem.draw(SMALL, 0, "meta")[0].is_meta and torch.equal(torch.get_rng_state(), before)
+    assert problem.draw(SMALL, 0, "cpu")[0].std() > 1
+    assert problem.cost(problem.benchmarks("cuda")[-1]).bytes > 10**9
+
+
 def test_how_the_files_were_saved_does_not_matter(task):
     saved = task(root="my contests", saved=lambda text: b"\xef\xbb\xbf" + text.replace("\n", "\r\n").encode())
     assert load(saved).brief("cpu") == load(task()).brief("cpu") == load(task() + "/task.yml").brief("cpu")

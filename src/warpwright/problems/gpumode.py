@@ -4,7 +4,7 @@ import ast
 import contextlib
 import functools
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 from unittest import mock
 
@@ -24,7 +24,7 @@ from warpwright.records import Shape, Venue, digest, shape_label
 _SEEDS = 1 << 15
 _POISON = 0xFF  # NaN in every float format
 _MAX_MESSAGE = 1200
-_HOOK = "_warpwright_reference"
+_HOOK, _SAMPLER = "_warpwright_reference", "_warpwright_sample"
 
 
 class _ForDevice(ast.NodeTransformer):
@@ -47,6 +47,12 @@ class _ForDevice(ast.NodeTransformer):
         return ast.copy_location(ast.Constant(self._device), node) if either else self.generic_visit(node)
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
+        match node.func:
+            case ast.Attribute(ast.Call(ast.Attribute(distribution, "sample")) as sampling, "to" | "cuda" as move):
+                places = [*node.args, *(keyword.value for keyword in node.keywords)]
+                if move == "cuda" or any(getattr(place, "value", None) == "cuda" for place in places):
+                    sampling.func = ast.Name(_SAMPLER, ast.Load())
+                    sampling.args = [ast.Constant("cuda"), distribution, *sampling.args]
         self.generic_visit(node)
         if isinstance(node.func, ast.Attribute) and node.func.attr == "cuda" and self._device != "cuda":
             node.func.attr, node.args, node.keywords = "to", [ast.Constant(self._device)], []
@@ -74,18 +80,11 @@ def _bytes(tensor: torch.Tensor) -> torch.Tensor:
     return torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(tensor.untyped_storage())
 
 
-@contextlib.contextmanager
-def _sampling_on(device: str) -> Iterator[None]:
+def _sampled_on(device: str, distribution: Any, *size: Any, **options: Any) -> Any:
     """A distribution with plain numbers for parameters samples on one CPU core, which takes seconds for an input."""
-    sample = torch.distributions.Distribution.sample
-
-    def moved(distribution: Any, *size: Any, **options: Any) -> torch.Tensor:
-        own = {name: value for name, value in vars(distribution).items() if isinstance(value, torch.Tensor)}
-        with mock.patch.dict(vars(distribution), {name: value.to(device) for name, value in own.items()}):
-            return sample(distribution, *size, **options).to(device_of(own))
-
-    with mock.patch.object(torch.distributions.Distribution, "sample", moved):
-        yield
+    moved = {name: value.to(device) for name, value in vars(distribution).items() if isinstance(value, torch.Tensor)}
+    with mock.patch.dict(vars(distribution), moved):
+        return distribution.sample(*size, **options)
 
 
 def _parsed(value: int | str) -> int | str | tuple[int, ...]:
@@ -95,7 +94,7 @@ def _parsed(value: int | str) -> int | str | tuple[int, ...]:
 
 
 def _modules(scripts: dict[str, Script], device: str, hook: Callable[[Any], Any]) -> Modules:
-    return Modules(scripts, _ForDevice(device).visit, **{_HOOK: hook})
+    return Modules(scripts, _ForDevice(device).visit, **{_HOOK: hook, _SAMPLER: _sampled_on})
 
 
 def _bare_reference(scripts: dict[str, Script], device: str) -> Callable[[Any], Any]:
@@ -171,7 +170,7 @@ class GpuModeTask(Imported):
     def draw(self, shape: Shape, seed: int, device: str) -> Any:
         case = {key: _parsed(value) for key, value in shape.items()}
         case |= {"seed": seed % _SEEDS} if self._task.seeded else {}
-        with _sampling_on(device), _Poisoning():
+        with _Poisoning():
             return self._call(device, "generate_input", f"generate_input({shape_label(shape)})", **case)
 
     def written(self, shape: Shape, device: str) -> list[int]:
