@@ -2,13 +2,13 @@
 multiply-add sums each block exactly. Only the block sums become floats. Model-written.
 """
 
-import torch
 import warpkit
 
 KNOBS = {"rows": [2, 1, 4], "prefetch": [2048, 0, 512, 8192]}
 TUNED = {}
 
 SOURCE = r"""
+#include <algorithm>
 #include <cstdint>
 #include <cstring>
 #include <vector>
@@ -19,11 +19,20 @@ SOURCE = r"""
 
 alignas(16) static const int8_t TWICE[16] = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
 
-static inline float e4m3(uint8_t code) {
-    uint32_t bits = (code << 20) + (120 << 23);
-    float normal;
-    memcpy(&normal, &bits, 4);
-    return code < 8 ? code / 512.f : normal;
+template <class To, class From> static inline To cast(From from) {
+    To to;
+    memcpy(&to, &from, sizeof to);
+    return to;
+}
+
+static inline float e4m3(uint8_t code) { return code < 8 ? code / 512.f : cast<float>((code << 20) + (120 << 23)); }
+
+static inline uint16_t fp16(float x) {
+    // Adding a number whose last place is the gap between fp16 values here rounds to nearest, ties to even.
+    uint32_t bits = cast<uint32_t>(x);
+    float big = cast<float>(std::max(bits & 0x7F800000, 113u << 23) + (13 << 23));
+    float rounded = cast<float>(bits & 0x7FFFFFFF) + big - big;
+    return bits >> 16 & 0x8000 | std::min(cast<uint32_t>(rounded * 0x1p-112f) >> 13, 0x7C00u);
 }
 
 // One batch's b, decoded once by each thread that needs it. A block is 16 elements: 8 bytes and one scale.
@@ -61,7 +70,7 @@ static inline __m256i half_sums(__m256i bytes, __m256i even, __m256i odd) {
 }
 #endif
 
-static void dot_rows(const uint8_t* a, const uint8_t* sfa, const Vector& b, float* out, long s) {
+static void dot_rows(const uint8_t* a, const uint8_t* sfa, const Vector& b, uint16_t* out, long s) {
     float totals[ROWS] = {};
     long done = 0;
 #ifdef VECTORS
@@ -93,11 +102,11 @@ static void dot_rows(const uint8_t* a, const uint8_t* sfa, const Vector& b, floa
             }
             totals[row] += dot * e4m3(sfa[row * s + block]) * b.scale[block];
         }
-        out[row] = totals[row];
+        out[row] = fp16(totals[row]);
     }
 }
 
-extern "C" void gemv(const uint8_t* a, const uint8_t* b, const uint8_t* sfa, const uint8_t* sfb, float* out,
+extern "C" void gemv(const uint8_t* a, const uint8_t* b, const uint8_t* sfa, const uint8_t* sfb, uint16_t* out,
                      int m, int s, int l) {
 #pragma omp parallel
     {
@@ -119,6 +128,5 @@ def custom_kernel(data):
     a, b, sfa, sfb, _, _, c = data
     m, s, l = sfa.shape
     knobs = warpkit.choose(KNOBS, TUNED, (m, 16 * s, l))
-    sums = torch.empty_like(c, dtype=torch.float32)
-    warpkit.cpp(SOURCE, "gemv", ROWS=knobs["rows"], PREFETCH=knobs["prefetch"])(a, b, sfa, sfb, sums, m, s, l)
-    return c.copy_(sums)
+    warpkit.cpp(SOURCE, "gemv", ROWS=knobs["rows"], PREFETCH=knobs["prefetch"])(a, b, sfa, sfb, c, m, s, l)
+    return c
