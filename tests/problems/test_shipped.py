@@ -12,11 +12,14 @@ import torch
 from warpwright.agent import knobs
 from warpwright.candidates import warpkit
 from warpwright.candidates.files import read_source
-from warpwright.candidates.shipped_kernels import FOLDER, shipped
+from warpwright.candidates.shipped_kernels import FOLDER, shelf, shipped
 from warpwright.evaluator import hardware
 from warpwright.evaluator.client import Evaluator
 from warpwright.problems import BUILT_IN, load
+from warpwright.records import Venue
 
+TRIMUL = "gpumode-trimul"
+PROBLEMS = {name: name for name in BUILT_IN} | {TRIMUL: str(Path(__file__).parent / "data/triangle.py")}
 # Allowed shapes that leave a remainder in every tile, which the venues' own mostly do not.
 AWKWARD = {
     "nvfp4-gemv": [{"m": 128, "k": 192, "l": 2}],
@@ -25,11 +28,17 @@ AWKWARD = {
     "scale-align": [{"g": 2, "mn": 75, "s": 67, "major": major} for major in ("row", "mn")],
     "ue8m0-pack": [{"g": 2, "mn": 75, "s": 67, "major": major} for major in ("row", "mn")],
     "ue8m0-pack-grouped": [{"mn": 1028, "groups": 7, "k": 600}, {"mn": 4, "groups": 128, "k": 128}],
+    TRIMUL: [{"b": 2, "n": 5, "d": 24, "mask": "int64"}],
 }
 ON_A_GPU = {
     "nvfp4-gemv": [{"m": 384, "k": 16448, "l": 3}],
     "mxfp4-mm": [{"m": 300, "n": 1040, "k": 4160}],
     "gemm-n2048-k4096": [{"m": m} for m in (3, 9, 23, 31, 33, 41, 57, 65, 97, 129, 175, 177, 295, 297, 511, 513)],
+    TRIMUL: [
+        {"b": b, "n": n, "d": d, "mask": mask}
+        for b, n, d in ((1, 16, 128), (3, 48, 256), (1, 272, 384), (2, 208, 128), (1, 40, 128))
+        for mask in ("float32", "int64", "bool")
+    ],
 }
 
 
@@ -39,7 +48,7 @@ def offered(name, evaluator):
 
 def faults(name, kernel, last_knobs=False, device="cpu", more=()):
     """Run a shipped kernel in this process on the awkward shapes, and list what the check says."""
-    problem = load(name)
+    problem = load(PROBLEMS[name])
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(sys.modules, "warpkit", warpkit)
         names = runpy.run_path(str(FOLDER / name / f"{kernel}.py"))
@@ -84,16 +93,24 @@ def test_a_kernel_for_one_architecture_is_offered_to_no_other():
         ("nvfp4-gemv", "b200", "fast_sm100", "gemv", "F2FP.F16.E2M1"),
         ("gemm-n2048-k4096", "h100", "fast_sm90", "product", "HGMMA"),
         ("mxfp4-mm", "h100", "fast_sm90", "product", "MMA"),
+        (TRIMUL, "h100", "fast_sm90", "proj", "HGMMA"),
         ("mxfp4-mm", "mi355x", "fast_gfx950", "product", "v_mfma_scale_f32"),
     ],
 )
 def test_kernels_use_their_architectures_instructions_and_do_not_spill(name, target, kernel, function, instruction):
-    with Evaluator(name, target) as evaluator:
+    with Evaluator(PROBLEMS[name], target) as evaluator:
         verdict = evaluator.evaluate(offered(name, evaluator)[kernel])
     assert verdict.status in ("compiled", "ok"), verdict.message
     assert {binary.spill_bytes for binary in verdict.binaries} == {0}
     used = [" ".join(binary.instructions) for binary in verdict.binaries if binary.name == function]
     assert used and all(instruction in names for names in used), used
+
+
+def test_a_venues_kernel_is_offered_only_for_that_venues_problem():
+    brief = load(PROBLEMS[TRIMUL]).brief("cuda").model_copy(update={"name": "trimul"})
+    theirs = brief.model_copy(update={"venue": Venue(name="gpumode", leaderboard="trimul")})
+    assert [list(shipped(shelf(b), "cuda", "sm_90")) for b in (brief, theirs)] == [[], ["fast_sm90"]]
+    assert faults(TRIMUL, "fast_sm90") == []
 
 
 def test_every_setting_in_a_tuned_table_is_one_that_the_tuner_can_try():
@@ -113,19 +130,21 @@ def test_the_blackwell_gemv_is_right_with_this_gpus_instructions(last_knobs):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.parametrize("name", PROBLEMS)
 def test_gpu_kernels_are_right_on_shapes_that_they_were_not_tuned_on(name):
     card = hardware.find("gpu")
     found = {kernel: faults(name, kernel, device="cuda") for kernel in shipped(name, card.kind, card.arch)}
-    assert found and not any(found.values()), found
+    if not found:
+        pytest.skip("no kernel is shipped for this GPU")
+    assert not any(found.values()), found
 
 
 @pytest.mark.gpu
 @pytest.mark.skipif(not shutil.which("compute-sanitizer"), reason="needs compute-sanitizer")
-@pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.parametrize("name", PROBLEMS)
 def test_gpu_kernels_are_clean_under_compute_sanitizer(name):
     card = hardware.find("gpu")
-    timed = [shape for shape in load(name).benchmarks("cuda") if load(name).cost(shape).flops < 1e10]
+    timed = [s for s in load(name).benchmarks("cuda") if load(name).cost(s).flops < 1e10] if name in BUILT_IN else []
     cases = [(name, kernel, False, "cuda", timed) for kernel in shipped(name, card.kind, card.arch)]
     tool = [
         "compute-sanitizer",
@@ -162,7 +181,7 @@ def test_fast_cpu_kernels_are_right_without_avx(name, monkeypatch):
 
 def test_triton_kernels_are_right_in_tritons_interpreter():
     triton = pytest.importorskip("triton", minversion="3.7", reason="older interpreters fail on run-time loop bounds")
-    cases = [(name, "starter_gpu") for name in AWKWARD] + [("mxfp4-mm", "fast_gfx950", last) for last in (False, True)]
+    cases = [(name, "starter_gpu") for name in BUILT_IN] + [("mxfp4-mm", "fast_gfx950", last) for last in (False, True)]
     assert in_another_process(cases, TRITON_INTERPRET="1") == "[]\n", triton.__version__
 
 

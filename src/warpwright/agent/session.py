@@ -18,7 +18,7 @@ from warpwright.agent.prompt import SIZE, Prompter
 from warpwright.agent.settings import Budget, Event, Notify, Outcome, Price, Reason, Steering
 from warpwright.agent.tree import Node, Proposal, Tree
 from warpwright.candidates import edits
-from warpwright.candidates.shipped_kernels import shipped
+from warpwright.candidates.shipped_kernels import shelf, shipped
 from warpwright.db import Board, Call, Candidate, Run, Store
 from warpwright.errors import UsageError
 from warpwright.records import ENTRY, Source, Yardstick, aggregate
@@ -36,7 +36,7 @@ class Start:
 def starts(board: Board, steering: Steering) -> list[Start]:
     found = [
         Start(source, "shipped", _described(name, source))
-        for name, source in shipped(board.brief.name, board.hardware.kind, board.hardware.arch).items()
+        for name, source in shipped(shelf(board.brief), board.hardware.kind, board.hardware.arch).items()
         if name.startswith(_STARTER) or not steering.starter_only
     ]
     # The idea goes into prompts and reports, which need not know the user's folders.

@@ -1,16 +1,22 @@
-"""The kernels that come with the built-in problems."""
+"""The kernels that come with the built-in problems, and with some of the venues'."""
 
 import ast
+import os
 import re
 from pathlib import Path
 
 from warpwright.candidates.files import read_source
 from warpwright.problems import BUILT_IN
-from warpwright.records import ENTRY, Source
+from warpwright.records import ENTRY, Brief, Source
 
 FOLDER = Path(__file__).with_name("shipped")
 _SUFFIXES = {"cpu": ("cpu",), "cuda": ("gpu", "cuda"), "hip": ("gpu", "hip")}
 _TUNED = re.compile(r"^TUNED\b[^=\n]*= (\{.*\}|\{\n(?: .*\n)*\})", re.M)
+
+
+def shelf(brief: Brief) -> str:
+    """The name under which a problem's kernels are shipped. A file of the user's may share a venue's name for one."""
+    return brief.name if brief.name in BUILT_IN or not brief.venue else f"{brief.venue.name}-{brief.name}"
 
 
 def shipped(problem: str, kind: str, arch: str = "") -> dict[str, Source]:
@@ -18,7 +24,7 @@ def shipped(problem: str, kind: str, arch: str = "") -> dict[str, Source]:
 
     A name that ends in an architecture, such as `fast_sm90`, is offered only to that `arch`.
     """
-    if problem not in BUILT_IN:
+    if problem not in os.listdir(FOLDER):
         return {}
     suffixes = (*_SUFFIXES[kind], arch.replace("_", ""))
     paths = [path for path in (FOLDER / problem).glob("*.py") if path.stem.rpartition("_")[2] in suffixes]
