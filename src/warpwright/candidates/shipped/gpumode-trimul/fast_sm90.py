@@ -17,9 +17,9 @@ import warpkit
 
 KNOBS = {
     "prefetch": [2, 0, 4],  # batches of x that proj asks L2 for ahead of its loads
-    "group": [2, 4, 1],  # warpgroups that share a tile in fin
-    "hint": [3, 0, 1],  # what is used once leaves L2 first: 1 in proj, 2 in fin
-    "pad": [0, 640],  # elements between two channels' matrices
+    "group": [4, 2, 1],  # warpgroups that share a tile in fin
+    "hint": [0, 1, 3],  # what is used once leaves L2 first: 1 in proj, 2 in fin
+    "pad": [640, 0],  # elements between two channels' matrices
 }
 TUNED = {}
 

@@ -3,21 +3,22 @@
 A warp takes NUM_ROWS rows and 512-byte runs of K; a block's warps split K. Each lane decodes its
 32 elements of b to int8 once for all its rows. A is looked up by prmt (positive and negative parts
 apart) and summed exactly by dp4a on top of a float bias, so one subtraction yields the fp32 group
-sum. Loads are double buffered in registers. Rows are reduced by a transposing shuffle.
+sum. Rows are reduced by a transposing shuffle. Two rows and one step a warp leave the least work
+after the last byte arrives; with more steps, loads are double buffered in registers.
 """
 
 import torch
 import warpkit
 
 KNOBS = {
-    "ROWS": [4, 8, 2],
-    "STEPS": [4, 1, 2, 8],
-    "HINT": [1, 0, 2, 3],
-    "WARPS": [4, 2, 8],
-    "SLACK": [0, 16],
+    "rows": [2, 4, 8],  # to a warp
+    "steps": [1, 2, 4],  # of 512 bytes, that a warp takes at most from each row
+    "warps": [4, 2, 8],  # wanted in a block
+    "wide": [1, 0],  # L2 fetches 256 bytes at a time
+    "slack": [16, 0],  # registers beyond the budget
 }
 TUNED = {
-    (7168, 16384, 1): {"ROWS": 2, "STEPS": 1, "HINT": 0, "WARPS": 2, "SLACK": 0},
+    (7168, 16384, 1): {"rows": 2, "steps": 1, "warps": 4, "wide": 1, "slack": 0},
 }
 
 SOURCE = r"""
@@ -27,28 +28,22 @@ constexpr int UNITS = SIZE_K / 32;              // 16-byte units in a row
 constexpr int BLOCK_ROWS = NUM_ROWS * ROW_WARPS;
 constexpr bool RAGGED = (UNITS % 32) != 0;
 
-__device__ __forceinline__ uint4 load_a(const uint4* p, unsigned long long policy) {
-    uint4 v;
-#if LOAD_HINT == 1
-    asm volatile("ld.global.nc.L1::no_allocate.L2::256B.v4.u32 {%0,%1,%2,%3}, [%4];"
-                 : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w) : "l"(p));
-#elif LOAD_HINT == 2
-    asm volatile("ld.global.nc.L1::no_allocate.L2::cache_hint.v4.u32 {%0,%1,%2,%3}, [%4], %5;"
-                 : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w) : "l"(p), "l"(policy));
+#if WIDE_FETCH
+#define FETCH ".L2::256B"
 #else
-    asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0,%1,%2,%3}, [%4];"
-                 : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w) : "l"(p));
+#define FETCH ""
 #endif
+
+__device__ __forceinline__ uint4 load_a(const uint4* p) {
+    uint4 v;
+    asm volatile("ld.global.nc.L1::no_allocate" FETCH ".v4.u32 {%0,%1,%2,%3}, [%4];"
+                 : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w) : "l"(p));
     return v;
 }
 
 __device__ __forceinline__ unsigned short load_sa(const unsigned short* p) {
     unsigned short v;
-#if LOAD_HINT == 1 || LOAD_HINT == 2
-    asm volatile("ld.global.nc.L2::256B.u16 %0, [%1];" : "=h"(v) : "l"(p));
-#else
-    asm volatile("ld.global.nc.u16 %0, [%1];" : "=h"(v) : "l"(p));
-#endif
+    asm volatile("ld.global.nc" FETCH ".u16 %0, [%1];" : "=h"(v) : "l"(p));
     return v;
 }
 
@@ -72,10 +67,16 @@ __device__ __forceinline__ int look(unsigned s) {
     return (int)d;
 }
 
+// w >> 16 without the logic pipe, which is the busiest: the low half times 0 plus the high half times 1.
+__device__ __forceinline__ unsigned upper(unsigned w) {
+    asm("dp2a.lo.u32.u32 %0, %1, %2, %3;" : "=r"(w) : "r"(w), "r"(0x100u), "r"(0u));
+    return w;
+}
+
 __device__ __forceinline__ void decode_b(unsigned w, int& lo, int& hi) {
     const unsigned x = w ^ 0x88888888u;
     lo = (int)(((unsigned)look(w) + 0x80808080u - (unsigned)look(x)) ^ 0x80808080u);
-    hi = (int)(((unsigned)look(w >> 16) + 0x80808080u - (unsigned)look(x >> 16)) ^ 0x80808080u);
+    hi = (int)(((unsigned)look(upper(w)) + 0x80808080u - (unsigned)look(upper(x))) ^ 0x80808080u);
 }
 
 // Four times the dot product of 16 elements.
@@ -84,12 +85,12 @@ __device__ __forceinline__ float dot16(unsigned w0, unsigned w1, int b0, int b1,
     int p = 0x4B400000, n = 0x4B400000;
     p = __dp4a(look(w0), b0, p);
     n = __dp4a(look(x0), b0, n);
-    p = __dp4a(look(w0 >> 16), b1, p);
-    n = __dp4a(look(x0 >> 16), b1, n);
+    p = __dp4a(look(upper(w0)), b1, p);
+    n = __dp4a(look(upper(x0)), b1, n);
     p = __dp4a(look(w1), b2, p);
     n = __dp4a(look(x1), b2, n);
     p = __dp4a(look(w1 >> 16), b3, p);
-    n = __dp4a(look(x1 >> 16), b3, n);
+    n = __dp4a(look(upper(x1)), b3, n);
     return __int_as_float(p) - __int_as_float(n);
 }
 
@@ -108,7 +109,7 @@ struct Tile {
 
 __device__ __forceinline__ void fetch(Tile& t, const uint4* pa, const unsigned short* psa,
                                       const uint4* pb, const unsigned short* psb,
-                                      int first, int step, unsigned long long policy) {
+                                      int first, int step) {
     int off = step * K_WARPS * 32;
     bool inside = true;
     if (RAGGED) {
@@ -119,7 +120,7 @@ __device__ __forceinline__ void fetch(Tile& t, const uint4* pa, const unsigned s
     t.sb = load_sb(psb + off);
 #pragma unroll
     for (int r = 0; r < NUM_ROWS; ++r) {
-        t.a[r] = load_a(pa + off + r * UNITS, policy);
+        t.a[r] = load_a(pa + off + r * UNITS);
         t.sa[r] = load_sa(psa + off + r * UNITS);
     }
     if (RAGGED && !inside) t.sb = 0;
@@ -160,19 +161,8 @@ gemv(const uint4* __restrict__ a, const uint4* __restrict__ b,
     const uint4* pb = b + ib;
     const unsigned short* psb = sfb + ib;
 
-    unsigned long long policy = 0;
-#if LOAD_HINT == 2
-    asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
-#endif
-#if LOAD_HINT == 3
-    if ((BLOCK_ROWS * UNITS * 2) % 16 == 0 && threadIdx.x == 0) {
-        asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;"
-                     :: "l"(sfa + block_row * UNITS), "r"(BLOCK_ROWS * UNITS * 2) : "memory");
-    }
-#endif
-
     Tile tiles[2];
-    fetch(tiles[0], pa, psa, pb, psb, (int)first, 0, policy);
+    fetch(tiles[0], pa, psa, pb, psb, (int)first, 0);
 
     float acc[NUM_ROWS];
 #pragma unroll
@@ -181,7 +171,7 @@ gemv(const uint4* __restrict__ a, const uint4* __restrict__ b,
 #pragma unroll
     for (int step = 0; step < NUM_STEPS; ++step) {
         if (step + 1 < NUM_STEPS)
-            fetch(tiles[(step + 1) & 1], pa, psa, pb, psb, (int)first, step + 1, policy);
+            fetch(tiles[(step + 1) & 1], pa, psa, pb, psb, (int)first, step + 1);
         consume(tiles[step & 1], acc);
     }
 
@@ -242,19 +232,19 @@ def custom_kernel(data):
     m, s, l = sfa.shape
     k = 16 * s
     knobs = warpkit.choose(KNOBS, TUNED, (m, k, l))
-    rows = knobs["ROWS"]
+    rows = knobs["rows"]
 
     chunks = -(-k // 1024)
-    steps = max(d for d in range(1, knobs["STEPS"] + 1) if chunks % d == 0)
+    steps = max(d for d in range(1, knobs["steps"] + 1) if chunks % d == 0)
     while chunks % steps or chunks // steps > 16:
         steps += 1
     k_warps = chunks // steps
     row_warps = 1
-    while 2 * row_warps * k_warps <= knobs["WARPS"]:
+    while 2 * row_warps * k_warps <= knobs["warps"]:
         row_warps *= 2
     threads = 32 * k_warps * row_warps
 
-    regs = BUDGET[(rows, steps > 1)] + knobs["SLACK"]
+    regs = BUDGET[(rows, steps > 1)] + knobs["slack"]
     warps_per_sm = min(64, 4 * (16384 // (32 * regs)))
     min_blocks = max(1, min(32, warps_per_sm // (k_warps * row_warps)))
 
@@ -269,7 +259,7 @@ def custom_kernel(data):
         K_WARPS=k_warps,
         ROW_WARPS=row_warps,
         MIN_BLOCKS=min_blocks,
-        LOAD_HINT=knobs["HINT"],
+        WIDE_FETCH=knobs["wide"],
     )
     launch(m * l // (rows * row_warps), threads, a, b, sfa, sfb, c)
     return c
