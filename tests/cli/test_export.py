@@ -5,6 +5,9 @@ from pathlib import Path
 
 import pytest
 
+from warpwright.db import Store
+from warpwright.records import Brief, Hardware, Setup, Source, Venue, Verdict
+
 
 def test_a_result_exports_after_its_problem_is_gone_and_says_what_was_not_checked(cli, history):
     done = cli("export", "toy.py", "--format", "gpumode", "-o", "my out/entry.py")
@@ -20,6 +23,21 @@ def test_another_leaderboard_can_be_named(cli, history):
     exported = cli("export", "toy", "--leaderboard", "toy_v2", "--gpu", "H100", "--no-verify", "--json").json
     assert Path(exported["path"]).read_text().startswith("#!POPCORN leaderboard toy_v2\n#!POPCORN gpu H100\n")
     assert exported["notes"] == ["The file was not evaluated as written: that was turned off."]
+
+
+@pytest.mark.parametrize(("listed", "chosen"), [(["B200", "H100"], "H100"), (["NVIDIA", "L4"], "NVIDIA")])
+def test_of_a_leaderboards_gpus_the_kernels_own_is_chosen(cli, listed, chosen):
+    venue = Venue(name="gpumode", leaderboard="toy_v1", gpu=listed[0], details={"gpus": listed})
+    brief = Brief(name="toy", version="1", description="", tests=[], benchmarks=[{"m": 1}], baseline="", venue=venue)
+    hardware = Hardware(kind="cuda", name="H100", arch="sm_90", cores=132, present=False)
+    setup = Setup(brief=brief, hardware=hardware, data="full", timer="none", libraries={})
+    with Store("warpwright.db") as store:
+        store.boards.add(setup)
+        candidate = store.candidates.add(setup.board, Source(files={"kernel.py": "custom_kernel = abs\n"}), "user", "")
+        store.evaluations.record(candidate, setup.key, Verdict(status="compiled"))
+    exported = cli("export", "toy", "--id", candidate.id, "--no-verify", "--json").json
+    assert f"#!POPCORN gpu {chosen}\n" in Path(exported["path"]).read_text()
+    assert f"--gpu {chosen} " in exported["command"]
 
 
 def test_a_compiled_candidate_has_not_run_on_its_gpu(cli, history):

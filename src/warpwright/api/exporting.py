@@ -81,6 +81,8 @@ def export(
 
 
 def _venue(board: Board, format: str, leaderboard: str | None, gpu: str | None) -> Venue | None:
+    from warpwright.candidates import gpumode
+
     if format == "module":
         if leaderboard or gpu:
             raise UsageError("a module goes to no venue, so it takes neither --leaderboard nor --gpu")
@@ -88,9 +90,10 @@ def _venue(board: Board, format: str, leaderboard: str | None, gpu: str | None) 
     own = board.brief.venue
     fields = dict(own) if own and (own.name == format or {own.name, format} == _SAME_DEFINITIONS) else {}
     if fields and board.timer == VENUE_TIMER and board.target:
-        from warpwright.candidates import gpumode
-
         fields["gpu"] = gpumode.offered(Venue.model_validate(fields), board.target.partition(":")[2])
+    elif fields:
+        listed = fields["details"].get("gpus", [])
+        fields["gpu"] = next((name for name in listed if board.is_on(gpumode.card(name))), fields["gpu"])
     fields |= {name: value for name, value in (("name", format), ("leaderboard", leaderboard), ("gpu", gpu)) if value}
     if gpu and "leaderboard" not in fields:
         raise UsageError(f"--gpu needs --leaderboard, because {board.brief.name} has none at that venue")
