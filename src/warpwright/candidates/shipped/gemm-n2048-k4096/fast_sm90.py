@@ -31,9 +31,8 @@ TUNED = {
     (128,): {"method": "copy", "columns": 64, "split": 3, "tiles": 1, "depth": 2, "stages": 4, "pending": 0},
     (176,): {"method": "copy", "columns": 64, "split": 2, "tiles": 2, "depth": 2, "stages": 6, "pending": 0},
     (296,): {"method": "copy", "columns": 64, "split": 2, "tiles": 2, "depth": 2, "stages": 6, "pending": 0},
-    (512,): {"method": "tma", "columns": 64, "split": 2, "tiles": 2, "depth": 1, "stages": 8, "pending": 1},
 }
-LIMITS = (8, 16, 24, 32, 40, 64, 96, 128, 176, 296, 512)  # an M shares its knobs with all up to the next of these
+LIMITS = (8, 16, 24, 32, 40, 64, 96, 128, 176, 296)  # an M shares its knobs with all up to the next of these
 
 COMMON = r"""
 constexpr int SIZE_N = 2048, SIZE_K = 4096, PITCH = SIZE_K / 8;  // a row in 16-byte pieces
