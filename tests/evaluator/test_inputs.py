@@ -2,9 +2,13 @@ import gc
 import weakref
 from textwrap import dedent
 
+import pytest
 import torch
 
+from warpwright.evaluator import memory
+from warpwright.evaluator.inputs import Inputs
 from warpwright.evaluator.layout import describe
+from warpwright.problems import load
 from warpwright.records import Source
 
 
@@ -56,3 +60,23 @@ def test_packing_and_unpacking_inputs_keeps_none_alive():
         assert [tensor() for tensor in alive] == [None, None]
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize(("free", "peak", "kept"), [(80, 1, 24), (50, 1, 11), (80, 35, 11), (30, 1, 0)])
+def test_the_cache_leaves_a_gpu_room_for_runners_and_other_judges(monkeypatch, free, peak, kept):
+    held = 0  # GiB, like the rest; the judge's own work has needed `peak`
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda: (free - held << 30, 80 << 30))
+    monkeypatch.setattr(torch.cuda, "max_memory_allocated", lambda: peak + held << 30)
+    allowance = memory.Allowance("cuda")
+    assert not allowance.grant(8 << 30)
+    while allowance.grant(1 << 30):
+        held += 1
+    assert held == kept
+
+
+def test_a_cache_that_was_given_up_stays_empty(affine):
+    inputs = Inputs(problem := load(affine), "cpu")
+    key = (problem.benchmarks("cpu")[0], "full", 0)
+    assert inputs.get(*key) is inputs.get(*key)
+    assert inputs.shed()
+    assert inputs.get(*key) is not inputs.get(*key) and not inputs.shed()
