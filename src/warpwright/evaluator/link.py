@@ -55,6 +55,7 @@ class Pipe:
 
     def __init__(self, command: Sequence[str], environment: Mapping[str, str]) -> None:
         self.answered = False
+        self._cause = "the evaluator has stopped"
         self._waiting: dict[int, Future[Message]] | None = {}
         self._numbers, self._lock, self._writing = itertools.count(), threading.Lock(), threading.Lock()
         self._complaints: deque[str] = deque(maxlen=20)
@@ -72,7 +73,7 @@ class Pipe:
         reply: Future[Message] = Future()
         with self._lock:
             if self._waiting is None or self._closed.is_set():
-                raise LostError("the evaluator has stopped")
+                raise LostError(self._cause)
             self._waiting[number := next(self._numbers)] = reply
         self._write(to_json({"id": number, "verb": verb, "arguments": arguments}))
         return reply.result()
@@ -106,9 +107,9 @@ class Pipe:
         finally:
             with self._lock:
                 abandoned, self._waiting = self._waiting, None
-            cause = self.explain(self.process.returncode, self._complaints[-1] if self._complaints else "")
+                self._cause = self.explain(self.process.returncode, self._complaints[-1] if self._complaints else "")
             for waiting in abandoned.values():
-                waiting.set_exception(LostError(cause))
+                waiting.set_exception(LostError(self._cause))
 
     def explain(self, code: int | None, complaint: str) -> str:
         """Why the link broke, given the command's exit code and its last line of errors."""
