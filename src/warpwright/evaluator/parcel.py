@@ -12,7 +12,6 @@ from warpwright.errors import UsageError
 from warpwright.records import Record
 
 MAX_BYTES = 256 << 20
-_FOLDERS = {"FLASHINFER_TRACE_DIR"}
 
 
 @cache
@@ -33,14 +32,12 @@ class Parcel(Record):
     """A problem's files, compressed, by their absolute paths on the machine that sends them."""
 
     files: dict[str, str]
-    folders: dict[str, str]  # the environment's variables that say where some of them are
 
     def unpack(self, root: Path) -> None:
         for name, packed in self.files.items():
             path = Path(f"{root}{name}")
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(zlib.decompress(b64decode(packed)))
-        os.environ.update({name: f"{root}{folder}" for name, folder in self.folders.items()})
 
 
 def pack(location: Path) -> Parcel:
@@ -55,4 +52,4 @@ def pack(location: Path) -> Parcel:
         files = {str(path): b64encode(zlib.compress(path.read_bytes(), 1)).decode() for path in paths}
     except OSError as error:
         raise UsageError(f"cannot read {error.filename}: {error.strerror}") from None
-    return Parcel(files=files, folders={name: os.path.abspath(os.environ[name]) for name in _FOLDERS & set(os.environ)})
+    return Parcel(files=files)
