@@ -18,6 +18,7 @@ from warpwright.agent.tuner import effort_for
 from warpwright.candidates.edits import labelled
 from warpwright.db import Board, Candidate, Store
 from warpwright.errors import UsageError
+from warpwright.problems.text import fenced
 from warpwright.records import PASSING, Hardware, Verdict, Yardstick, shape_label
 
 T = TypeVar("T")
@@ -179,5 +180,4 @@ def _clip(text: str, size: int) -> str:
 
 
 def _fenced(text: str, name: str = "") -> str:
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}{'python' if name.endswith('.py') else ''}\n{text.rstrip()}\n{fence}"
+    return fenced(text, "python" if name.endswith(".py") else "")

@@ -10,9 +10,8 @@ from torch import Tensor
 
 from warpwright.errors import UsageError
 from warpwright.problems.definitions import Spec
+from warpwright.problems.formats import encode_e2m1
 
-# The midpoints between E2M1's magnitudes.
-_FP4_STEPS = (0.25, 0.75, 1.25, 1.75, 2.5, 3.5, 5.0)
 _DECAYS = {"A": (-1.0, -0.001), "A_log": (-5.0, -1.0), "A_cumsum": (-0.1, 0.0), "g": (-5.0, 0.0)}
 _NORM = r"norm_{0}|.*(norm\d*)_{0}"
 
@@ -38,8 +37,7 @@ def plain_random(size: list[int], dtype: torch.dtype, device: str) -> Tensor:
     values = torch.randn(size, device=device)
     if dtype != torch.float4_e2m1fn_x2:
         return values.clamp_(-2, 2).to(dtype)
-    codes = (torch.bucketize(values.abs(), values.new_tensor(_FP4_STEPS)) + 8 * (values < 0)).to(torch.uint8)
-    return (codes[..., ::2] | codes[..., 1::2] << 4).view(dtype)
+    return encode_e2m1(values).view(dtype)
 
 
 def named_random(name: str, spec: Spec, size: list[int], device: str) -> Tensor:

@@ -43,6 +43,6 @@ def validated(model: type[M], value: Any, where: object) -> M:
         raise UsageError(f"{where}: {field}: {message}" if field else f"{where}: {message}") from error
 
 
-def fenced(source: str) -> str:
+def fenced(source: str, language: str = "python") -> str:
     fence = "`" * max(3, 1 + max(map(len, re.findall("`+", source)), default=0))
-    return f"{fence}python\n{source.rstrip()}\n{fence}"
+    return f"{fence}{language}\n{source.rstrip()}\n{fence}"
