@@ -40,6 +40,13 @@ def test_a_real_fifty_fold_gain_passes(running, target):
     assert verdict.score_us < verdict.shapes[0].baseline_us
 
 
+def test_a_candidate_as_slow_as_the_baseline_outlasts_the_timeout(running, target):
+    text = "import time\ndef custom_kernel(data): return time.sleep(1.1) or data[0] * 2"
+    verdict = running("slow.py", target, timeout=5).evaluate(source(text))
+    assert verdict.status == "ok", verdict.message
+    assert verdict.shapes[0].calls == 3 and min(verdict.score_us, verdict.shapes[0].baseline_us) > 1e6
+
+
 def test_a_candidate_may_have_several_files(running):
     files = {"parts/__init__.py": "", "parts/rows.py": "def total(x): return x.sum(1)\n"}
     entry = "from parts.rows import total\ndef custom_kernel(data): return total(data[0])"

@@ -13,12 +13,15 @@ from warpwright.evaluator.device import Device
 from warpwright.evaluator.failure import CandidateFailure
 from warpwright.evaluator.inputs import Inputs, InputSet
 from warpwright.evaluator.protocol import Plan, Supply, time_shapes
+from warpwright.evaluator.session import Session
 from warpwright.evaluator.timing import Sample
 from warpwright.evaluator.workshop import Workshop
 from warpwright.problems.base import Cost
 from warpwright.records import ENTRY, Shape, Source, Yardstick, shape_label
 
 _CALLS = 7
+# A baseline this slow is timed once, since it ranks nothing and every start waits for it.
+_SLOW_US = 1e6
 # A longer read takes time in proportion, and its buffers would crowd out a large problem's.
 _MAX_READ_BYTES = 1 << 30
 
@@ -35,8 +38,9 @@ class Calibration:
         return timing.typical_us(samples) + max(0.0, timing.overhead_us(samples) - self.overhead_us - self.slack_us)
 
     def charges(self, samples: list[Sample]) -> bool:
-        """Whether a cross-check has added to what the runner measured."""
-        return self.cross_checked_us(samples) > timing.typical_us(samples) or median(s.charged_us for s in samples) > 0
+        """Whether a cross-check has added enough to what the runner measured to show in a score."""
+        added_us = self.cross_checked_us(samples) - timing.typical_us(samples) + median(s.charged_us for s in samples)
+        return added_us > timing.typical_us(samples) / 1000
 
 
 class _Repeating(Supply):
@@ -60,7 +64,7 @@ def calibrate(shop: Workshop, device: Device, inputs: Inputs, plan: Plan, wait: 
             session.adopt(problem.baseline)
             with device.held():
                 device.wait_until_quiet(wait)
-                (baseline,) = time_shapes([session], plan, Supply(inputs), _CALLS, thorough=False)
+                baseline = _time_baseline(session, plan, inputs)
                 baseline_us = [
                     session.counted_us(timing.typical_us(samples), shape, samples, problem)
                     for shape, samples in zip(plan.benchmarks, baseline, strict=True)
@@ -86,6 +90,14 @@ def calibrate(shop: Workshop, device: Device, inputs: Inputs, plan: Plan, wait: 
         )
         for i, shape in enumerate(plan.benchmarks)
     ]
+
+
+def _time_baseline(session: Session, plan: Plan, inputs: Inputs) -> list[list[Sample]]:
+    def slow(index: int, samples: list[Sample]) -> bool:
+        # One stall cannot do this: the call before was slow to launch too.
+        return samples[0].rough_us > _SLOW_US and not session.traceable(plan.benchmarks[index])
+
+    return time_shapes([session], plan, Supply(inputs), _CALLS, slow, thorough=False)[0]
 
 
 def _whole(inputs: InputSet) -> Cost:

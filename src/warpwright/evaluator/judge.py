@@ -21,7 +21,7 @@ from warpwright.evaluator.forms import call_form
 from warpwright.evaluator.inputs import Inputs
 from warpwright.evaluator.layout import describe
 from warpwright.evaluator.processes import ForkServer, Workspace
-from warpwright.evaluator.protocol import Hopeless, Plan, Supply, check_tests, never, time_shapes
+from warpwright.evaluator.protocol import MIN_CALLS, EarlyStop, Plan, Supply, check_tests, never, time_shapes
 from warpwright.evaluator.session import Session
 from warpwright.evaluator.timing import Sample
 from warpwright.evaluator.workshop import Built, Workshop
@@ -131,7 +131,7 @@ class Judge:
 
     def _measure(self, workspace: Workspace, built: "Future[Built]", best: Verdict | None) -> Verdict:
         def hopeless(index: int, samples: list[Sample]) -> bool:
-            if not (best and best.shapes):
+            if not (best and best.shapes) or len(samples) < MIN_CALLS:
                 return False
             return min(s.rough_us or s.time_us for s in samples) > _HOPELESS_RATIO * best.shapes[index].time_us + 20
 
@@ -145,10 +145,10 @@ class Judge:
             return self.verdict(session, samples)
 
     def timed(
-        self, sessions: list[Session], supply: Supply, calls: int, hopeless: Hopeless = never
+        self, sessions: list[Session], supply: Supply, calls: int, stop: EarlyStop = never
     ) -> list[list[list[Sample]]]:
         """The timed calls by session and shape. A stall of the machine is charged as hidden work is, but it passes."""
-        samples = time_shapes(sessions, self.plan, supply, calls, hopeless)
+        samples = time_shapes(sessions, self.plan, supply, calls, stop)
         for index, calibration in enumerate(self.calibration.result()):
             plan = self.plan.only(index)
             before: list[float] = []
@@ -167,7 +167,9 @@ class Judge:
         """Runners with their candidates imported, and the device to themselves."""
         with ExitStack() as waiting:
             sessions = [waiting.enter_context(self.shop.ready(w, self.problem, built)) for w, built in builds]
-            self.calibration.result()
+            baseline_us = [calibration.yardstick.baseline_us for calibration in self.calibration.result()]
+            for session in sessions:
+                session.allow_for(baseline_us)
             with self.device.held(), waiting.pop_all():
                 self.device.wait_until_quiet(self.timeout)
                 for session, (workspace, built) in zip(sessions, builds, strict=True):

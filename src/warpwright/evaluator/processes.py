@@ -79,6 +79,9 @@ class Child:
         """Allow this long, counting from now, in place of what was left."""
         self._spent, self._timeout = 0.0, seconds
 
+    def extend(self, seconds: float) -> None:
+        self._timeout += seconds
+
     def freeze(self) -> None:
         self._frozen = True
         self._signal(signal.SIGSTOP)

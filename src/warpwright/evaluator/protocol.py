@@ -18,8 +18,8 @@ _LATER = ", on a later call with new contents, at other addresses than the first
 _BUDGET_US_PER_CALL = 20_000
 _AHEAD_SECONDS, _AHEAD_BYTES = 1.0, 2 << 30
 
-# Whether to give up on the benchmark shape with this index.
-Hopeless = Callable[[int, list[Sample]], bool]
+# Whether to stop repeating the benchmark shape with this index.
+EarlyStop = Callable[[int, list[Sample]], bool]
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ def time_shapes(
     plan: Plan,
     supply: Supply,
     calls: int,
-    hopeless: Hopeless = never,
+    stop: EarlyStop = never,
     *,
     thorough: bool = True,
 ) -> list[list[list[Sample]]]:
@@ -108,7 +108,7 @@ def time_shapes(
                 stack.enter_context(session.recording())
             for index in indices:
                 own, sets = samples[0][index], supply.ahead(plan.benchmarks[index], plan.data, calls)
-                while len(own) < MIN_CALLS or not (_enough(own, calls) or hopeless(index, own)):
+                while not own or not (_enough(own, calls) or stop(index, own)):
                     inputs = next(sets)
                     for number, session in list(enumerate(sessions))[:: 1 if len(own) % 2 else -1]:
                         samples[number][index].append(session.time(inputs, _LATER))
@@ -118,4 +118,5 @@ def time_shapes(
 
 def _enough(samples: list[Sample], calls: int) -> bool:
     fastest_us = min(sample.wall_us for sample in samples)
-    return len(samples) >= calls or len(samples) * fastest_us > calls * _BUDGET_US_PER_CALL
+    spent = len(samples) * fastest_us > calls * _BUDGET_US_PER_CALL
+    return len(samples) >= (MIN_CALLS if spent else calls)
