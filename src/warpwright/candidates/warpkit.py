@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import hashlib
+import operator
 import os
 import subprocess
 import tempfile
@@ -69,14 +70,6 @@ def _argument(value: Any) -> Any:
     return ctypes.c_void_p(None) if value is None else value
 
 
-def _pointers(args: Sequence[Any]) -> "ctypes.Array[ctypes.c_void_p]":
-    """The addresses of a launch's arguments, which live as long as the result."""
-    values = [_argument(value) for value in args]
-    pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
-    vars(pointers)["values"] = values
-    return pointers
-
-
 def _macros(defines: Mapping[str, Any]) -> list[str]:
     return [f"-D{name}={int(value) if isinstance(value, bool) else value}" for name, value in defines.items()]
 
@@ -88,11 +81,30 @@ def _checked(result: tuple[Any, ...]) -> Any:
 
 
 def _three(sizes: int | Sequence[int]) -> tuple[int, ...]:
-    return (sizes, 1, 1) if isinstance(sizes, int) else (*sizes, 1, 1)[:3]
+    return (sizes, 1, 1) if isinstance(sizes, int) else (*map(operator.index, sizes), 1, 1)[:3]
 
 
 def _queue() -> int:
-    return int(torch._C._cuda_getCurrentRawStream(torch.cuda.current_device()))
+    return int(torch._C._cuda_getCurrentRawStream(torch._C._cuda_getDevice()))
+
+
+_library = functools.cache(ctypes.CDLL)
+_words = functools.cache(lambda count: ctypes.c_uint64 * count)  # ctypes itself forgets an array type between calls
+
+
+def _launch(entry: Any, function: ctypes.c_void_p, grid: Any, block: Any, args: Sequence[Any], shared: int) -> int:
+    """Call cuLaunchKernel or HIP's twin of it. Venues that time on an idle GPU count every step of this."""
+    count, others = len(args), []
+    words = _words(2 * count)()  # the address of each argument, and then room for the tensors' pointers
+    room = ctypes.addressof(words) + 8 * count
+    for index, value in enumerate(args):
+        if isinstance(value, torch.Tensor):
+            words[index], words[count + index] = room + 8 * index, value.data_ptr()
+        else:
+            others.append(_argument(value))
+            words[index] = ctypes.addressof(others[-1])
+    sizes = *_three(grid), *_three(block), operator.index(shared)
+    return int(entry(function, *sizes, ctypes.c_void_p(_queue()), words, None))
 
 
 def _nvrtc(source: str, options: list[str], out: Path) -> None:
@@ -134,6 +146,7 @@ def cuda(source: str, name: str, options: tuple[str, ...] = (), **defines: Any) 
     missing, function = driver.cuModuleGetFunction(_checked(driver.cuModuleLoadData(path.read_bytes())), name.encode())
     if missing:
         raise CompileError(f'the CUDA source has no `extern "C" __global__` function named {name}', source)
+    entry, handle = _library("libcuda.so.1").cuLaunchKernel, ctypes.c_void_p(int(function))
     allowed_shared = 0
 
     def launch(grid: int | Sequence[int], block: int | Sequence[int], *args: Any, shared: int = 0) -> None:
@@ -142,13 +155,10 @@ def cuda(source: str, name: str, options: tuple[str, ...] = (), **defines: Any) 
             limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
             _checked(driver.cuFuncSetAttribute(function, limit, shared))
             allowed_shared = shared
-        sizes, pointers = (*_three(grid), *_three(block)), _pointers(args)
-        _checked(driver.cuLaunchKernel(function, *sizes, shared, _queue(), ctypes.addressof(pointers), 0))
+        if error := _launch(entry, handle, grid, block, args, shared):
+            _checked((driver.CUresult(error),))
 
     return launch
-
-
-_library = functools.cache(ctypes.CDLL)
 
 
 def _rocm(library: str, function: str, *args: Any) -> int:
@@ -188,10 +198,10 @@ def hip(source: str, name: str, options: tuple[str, ...] = (), **defines: Any) -
         raise RuntimeError(f"HIP error {error} on loading the kernel")
     if _rocm("amdhip64", "hipModuleGetFunction", ctypes.byref(function), module, name.encode()):
         raise CompileError(f'the HIP source has no `extern "C" __global__` function named {name}', source)
+    entry = functools.partial(_rocm, "amdhip64", "hipModuleLaunchKernel")
 
     def launch(grid: int | Sequence[int], block: int | Sequence[int], *args: Any, shared: int = 0) -> None:
-        where = (*_three(grid), *_three(block), shared, ctypes.c_void_p(_queue()))
-        if error := _rocm("amdhip64", "hipModuleLaunchKernel", function, *where, _pointers(args), None):
+        if error := _launch(entry, function, grid, block, args, shared):
             raise RuntimeError(f"HIP error {error} on launching {name}")
 
     return launch
