@@ -2,39 +2,37 @@
 
 B is `wgmma`'s wide operand, so that 8 rows of A fill a tile. Every block reads A again, so a cluster splits K to keep
 that traffic small, and adds up its fp32 parts through distributed shared memory. The stages are filled by `cp.async`,
-which starts sooner, or by TMA.
+which starts sooner than TMA.
 """
 
-import ctypes
 import functools
 
 import torch
 import warpkit
 
 KNOBS = {
-    "method": ["cublas", "copy", "tma"],
+    "method": ["cublas", "wgmma"],
     "columns": [64, 128],
     "split": [4, 2, 3, 6, 8],  # blocks along K
     "tiles": [1, 2, 3, 4],  # blocks along M
     "depth": [2, 1],  # steps of 64 along K in a stage
     "stages": [4, 3, 6, 8],
-    "pending": [0, 1],  # with TMA: stages whose products may still run when the next one starts
 }
 TUNED = {
-    (8,): {"method": "copy", "columns": 64, "split": 8, "tiles": 1, "depth": 1, "stages": 4, "pending": 0},
-    (16,): {"method": "copy", "columns": 64, "split": 8, "tiles": 1, "depth": 1, "stages": 4, "pending": 0},
-    (24,): {"method": "copy", "columns": 64, "split": 4, "tiles": 1, "depth": 2, "stages": 4, "pending": 0},
-    (32,): {"method": "copy", "columns": 64, "split": 4, "tiles": 1, "depth": 2, "stages": 4, "pending": 0},
-    (40,): {"method": "copy", "columns": 64, "split": 6, "tiles": 1, "depth": 2, "stages": 3, "pending": 0},
-    (64,): {"method": "copy", "columns": 64, "split": 3, "tiles": 1, "depth": 2, "stages": 4, "pending": 0},
-    (96,): {"method": "tma", "columns": 128, "split": 2, "tiles": 3, "depth": 1, "stages": 8, "pending": 1},
-    (128,): {"method": "copy", "columns": 64, "split": 3, "tiles": 1, "depth": 2, "stages": 4, "pending": 0},
-    (176,): {"method": "copy", "columns": 64, "split": 2, "tiles": 2, "depth": 2, "stages": 6, "pending": 0},
-    (296,): {"method": "copy", "columns": 64, "split": 2, "tiles": 2, "depth": 2, "stages": 6, "pending": 0},
+    (8,): {"method": "wgmma", "columns": 64, "split": 4, "tiles": 1, "depth": 2, "stages": 4},
+    (16,): {"method": "wgmma", "columns": 64, "split": 8, "tiles": 1, "depth": 1, "stages": 4},
+    (24,): {"method": "wgmma", "columns": 64, "split": 4, "tiles": 1, "depth": 2, "stages": 4},
+    (32,): {"method": "wgmma", "columns": 64, "split": 4, "tiles": 1, "depth": 2, "stages": 4},
+    (40,): {"method": "wgmma", "columns": 64, "split": 6, "tiles": 1, "depth": 2, "stages": 3},
+    (64,): {"method": "wgmma", "columns": 64, "split": 3, "tiles": 1, "depth": 2, "stages": 4},
+    (96,): {"method": "wgmma", "columns": 64, "split": 3, "tiles": 1, "depth": 2, "stages": 4},
+    (128,): {"method": "wgmma", "columns": 64, "split": 3, "tiles": 1, "depth": 2, "stages": 4},
+    (176,): {"method": "wgmma", "columns": 64, "split": 2, "tiles": 2, "depth": 2, "stages": 6},
+    (296,): {"method": "wgmma", "columns": 64, "split": 2, "tiles": 2, "depth": 2, "stages": 6},
 }
 LIMITS = (8, 16, 24, 32, 40, 64, 96, 128, 176, 296)  # an M shares its knobs with all up to the next of these
 
-COMMON = r"""
+SOURCE = r"""
 constexpr int SIZE_N = 2048, SIZE_K = 4096, PITCH = SIZE_K / 8;  // a row in 16-byte pieces
 
 #if SPLIT > 1
@@ -137,87 +135,7 @@ __device__ __forceinline__ void multiply(float (&d)[ROWS / 2], const Stage& stag
     }
     asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
-"""
 
-TMA = r"""
-struct alignas(64) TensorMap { char opaque[128]; };
-
-__device__ __forceinline__ void wait_for(unsigned barrier, unsigned parity) {
-    for (unsigned done = 0; !done;) asm volatile(
-        "{.reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.b32 %0, 1, 0, p;}"
-        : "=r"(done) : "r"(barrier), "r"(parity) : "memory");
-}
-
-__device__ __forceinline__ void copy(void* to, const TensorMap& map, unsigned column, unsigned row, unsigned barrier) {
-    asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
-                 " [%0], [%1, {%2, %3}], [%4];"
-                 :: "r"(address(to)), "l"(&map), "r"(column), "r"(row), "r"(barrier) : "memory");
-}
-
-// A warpgroup multiplies 64 columns. One thread of the last warp keeps the stages full.
-extern "C" __global__ void __launch_bounds__(THREADS, 1) CLUSTER
-product(const __grid_constant__ TensorMap a, const __grid_constant__ TensorMap b, unsigned* c, int m) {
-    extern __shared__ __align__(1024) unsigned char memory[];
-    Stage* stages = (Stage*)memory;
-    auto& sums = *(Sums<SPLIT>*)(memory + SUMS_AT);
-    const unsigned full = address(memory + SHARED - 16 * STAGES), empty = full + 8 * STAGES;
-    const unsigned top = blockIdx.z * ROWS, left = blockIdx.y * COLUMNS, steps = own_steps();
-    const unsigned warp = __shfl_sync(~0u, threadIdx.x / 32, 0);  // tells the compiler that the lanes agree
-    const bool multiplies = warp < COLUMNS / 16, loads = threadIdx.x == 2 * COLUMNS;
-
-    auto load = [&](unsigned step) {
-        const unsigned s = step % STAGES, along = (step * SPLIT + blockIdx.x) * DEPTH * 64;
-        asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
-                     :: "r"(full + 8 * s), "n"((int)sizeof(Stage)) : "memory");
-        #pragma unroll
-        for (int i = 0; i < DEPTH; ++i) copy(stages[s].rows[i], b, along + 64 * i, left, full + 8 * s);
-        #pragma unroll
-        for (int i = 0; i < DEPTH; ++i) copy(stages[s].rows[i][COLUMNS], a, along + 64 * i, top, full + 8 * s);
-    };
-    if (loads) {
-        asm volatile("prefetch.tensormap [%0]; prefetch.tensormap [%1];" :: "l"(&b), "l"(&a) : "memory");
-        #pragma unroll
-        for (int s = 0; s < 2 * STAGES; ++s)
-            asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;"
-                         :: "r"(full + 8 * s), "r"(s < STAGES ? 1 : COLUMNS / 16) : "memory");
-        asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
-        #pragma unroll 1
-        for (int step = 0; step < min(STAGES, (int)steps); ++step) load(step);
-    }
-    __syncthreads();
-    if (SUMS_AT) sums.open();
-
-    float d[ROWS / 2] = {};
-    if (multiplies) {
-        #pragma unroll 1
-        for (unsigned step = 0; step < steps; ++step) {
-            wait_for(full + step % STAGES * 8, step / STAGES % 2);
-            multiply(d, stages[step % STAGES], warp);
-            asm volatile("wgmma.wait_group.sync.aligned %0;" :: "n"(PENDING) : "memory");
-            const unsigned freed = empty + (step - PENDING) % STAGES * 8;
-            if (threadIdx.x % 32 == 0 && (!PENDING || step))
-                asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" :: "r"(freed) : "memory");
-        }
-        asm volatile("wgmma.wait_group.sync.aligned 0;" : ACCUMULATORS :: "memory");
-    } else if (loads) {
-        #pragma unroll 1
-        for (unsigned step = STAGES; step < steps; ++step) {
-            wait_for(empty + step % STAGES * 8, (step / STAGES - 1) % 2);
-            load(step);
-        }
-    }
-    __syncwarp();
-    if (!SUMS_AT) __syncthreads(), sums.open();  // the sums take the stages' place
-    sums.wait_until_open();
-    if (multiplies) {
-        #pragma unroll
-        for (int i = 0; i < ROWS / 8; ++i) sums.send(blockIdx.x, warp * (ROWS / 8) + i, d + 4 * i);
-    }
-    sums.store(c, m, top, left);
-}
-"""
-
-COPY = r"""
 extern "C" __global__ void __launch_bounds__(THREADS, 1) CLUSTER
 product(const uint4* a, const uint4* b, unsigned* c, int m) {
     extern __shared__ __align__(1024) unsigned char memory[];
@@ -280,23 +198,8 @@ def wgmma_macros(rows):
     return f'#define WGMMA "{text}"\n#define ACCUMULATORS {operands}\n'
 
 
-@functools.lru_cache(256)
-def tensor_map(address, rows, box_rows):
-    """TMA's description of a matrix of 4096 fp16 columns, copied in boxes 64 wide. Rows past the end read as zero."""
-    room = ctypes.create_string_buffer(128 + 64)
-    described = (ctypes.c_char * 128).from_buffer(room, -ctypes.addressof(room) % 64)
-    if address:  # the evaluator's build pass has neither memory nor a driver
-        long, short = ctypes.c_uint64 * 2, ctypes.c_uint32 * 2
-        float16, swizzle_128, promote_128 = 6, 3, 2
-        sizes = long(4096, rows), long(8192), short(64, box_rows), short(1, 1)
-        encode = ctypes.CDLL("libcuda.so.1").cuTensorMapEncodeTiled
-        if error := encode(described, float16, 2, ctypes.c_void_p(address), *sizes, 0, swizzle_128, promote_128, 0):
-            raise RuntimeError(f"cuTensorMapEncodeTiled: error {error}")
-    return described
-
-
 @functools.cache
-def plan(m, method, columns, split, tiles, depth, stages, pending):
+def plan(m, method, columns, split, tiles, depth, stages):
     """The source, its macros and the grid; None to leave this M to cuBLAS."""
     rows = -(-m // (8 * tiles)) * 8
     stage, inbox = depth * (columns + rows) * 128, split * -(-columns * rows // 128 // split) * 512
@@ -306,11 +209,10 @@ def plan(m, method, columns, split, tiles, depth, stages, pending):
     # The sums get room of their own, unless that would cost a multiprocessor one of its blocks.
     staged = stages * stage
     at = staged if staged + inbox < HALF_OF_SHARED * (1 + (staged >= HALF_OF_SHARED)) else 0
-    sizes = {"ROWS": rows, "COLUMNS": columns, "SPLIT": split, "DEPTH": depth, "STAGES": stages, "PENDING": pending}
-    sizes |= {"THREADS": 2 * columns + 32 * (method == "tma"), "SUMS_AT": at}
+    sizes = {"ROWS": rows, "COLUMNS": columns, "SPLIT": split, "DEPTH": depth, "STAGES": stages}
+    sizes |= {"THREADS": 2 * columns, "SUMS_AT": at}
     sizes["SHARED"] = max(staged, at + inbox + 16) + 16 * stages
-    source = wgmma_macros(rows) + COMMON + (TMA if method == "tma" else COPY)
-    return source, sizes, (split, 2048 // columns, -(-m // rows))
+    return wgmma_macros(rows) + SOURCE, sizes, (split, 2048 // columns, -(-m // rows))
 
 
 def custom_kernel(data):
@@ -321,7 +223,5 @@ def custom_kernel(data):
         return torch.matmul(a, b.T)
     source, sizes, grid = planned
     launch, c = warpkit.cuda(source, "product", **sizes), a.new_empty(m, n)
-    if knobs["method"] == "tma":
-        a, b = tensor_map(a.data_ptr(), m, sizes["ROWS"]), tensor_map(b.data_ptr(), n, sizes["COLUMNS"])
     launch(grid, sizes["THREADS"], a, b, c, m, shared=sizes["SHARED"])
     return c
