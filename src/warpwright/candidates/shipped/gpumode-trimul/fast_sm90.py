@@ -1,14 +1,15 @@
-"""GPU MODE's TriMul in three passes over memory. Model-written in a search, and tuned on an H100.
+"""GPU MODE's TriMul in three passes over memory. Model-written, all but mul in a search, and tuned on an H100.
 
 prep  The weights become fp16, in wgmma's swizzle.
 proj  One warpgroup loads and normalises the next 128 positions while two multiply the current ones, held in registers,
       by all five projections. Left and right are stored channel first in fp16, and the output gate in 8 bits.
-bmm   cuBLAS multiplies left by right, for each channel.
+mul   Left times right, for each channel. cuBLAS is as fast, but takes 100 us to launch, which only a large N hides.
 fin   The second norm, the gate and the output projection, while the next tile is being copied in.
 
 Sizes that these kernels do not take go through PyTorch.
 """
 
+import ctypes
 import functools
 
 import torch
@@ -71,8 +72,11 @@ DEV void mb_wait(u32 bar, u32 parity) {
     } while (!ok);
     __syncwarp();
 }
-DEV void bulk_load(u32 dst, const void* src, u32 bytes, u32 bar) {
+DEV void mb_expect(u32 bar, u32 bytes) {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" :: "r"(bar), "r"(bytes) : "memory");
+}
+DEV void bulk_load(u32 dst, const void* src, u32 bytes, u32 bar) {
+    mb_expect(bar, bytes);
     asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
                  :: "r"(dst), "l"(src), "r"(bytes), "r"(bar) : "memory");
 }
@@ -443,6 +447,86 @@ extern "C" __global__ void __launch_bounds__(384, 1) proj(
 }
 """
 
+MUL = r"""
+constexpr int STAGES = 3, BOX = 8192, STAGE = 6 * BOX;  // 64 by 64 elements: two boxes of left, and four of right
+constexpr int OFF_OUT = STAGES * STAGE, OFF_BAR = OFF_OUT + 8 * BOX;
+constexpr u32 CHANNELS = SIZE_B * 128, ACROSS = SIZE_N / 256, TILES = ACROSS * (SIZE_N / 128);
+struct alignas(64) TensorMap { char opaque[128]; };
+
+DEV u64 descriptor(u32 address) { return 0x4000004000010000ull | (address & 0x3ffff) >> 4; }
+
+// The last warp keeps the stages full. Each warpgroup makes 64 rows by 256 columns, which TMA stores meanwhile.
+extern "C" __global__ void __launch_bounds__(288, 1) mul(const __grid_constant__ TensorMap map) {
+    extern __shared__ __align__(16) unsigned char smem_raw[];
+    const u32 sb = (shared_address(smem_raw) + 1023u) & ~1023u, full = sb + OFF_BAR, empty = full + 8 * STAGES;
+    const u32 tid = threadIdx.x, lane = tid & 31, wg = __shfl_sync(0xffffffffu, tid >> 7, 0);
+    if (tid == 0) {
+#pragma unroll
+        for (int i = 0; i < 2 * STAGES; i++) mb_init(full + 8 * i, i < STAGES ? 1 : 8);
+        mb_init_fence();
+    }
+    __syncthreads();
+
+    u32 step = 0;
+#pragma unroll 1
+    for (u32 tile = blockIdx.x; tile < CHANNELS * TILES; tile += gridDim.x) {
+        const u32 channel = tile / TILES, top = tile % TILES / ACROSS * 128, left = tile % ACROSS * 256;
+        if (wg == 2) {
+#pragma unroll 1
+            for (u32 k = 0; k < SIZE_N; k += 64, step++) {
+                const u32 s = step % STAGES;
+                mb_wait(empty + 8 * s, ~(step / STAGES) & 1);
+                if (lane == 0) {
+                    mb_expect(full + 8 * s, STAGE);
+#pragma unroll
+                    for (int i = 0; i < 6; i++) asm volatile(
+                        "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+                        " [%0], [%1, {%2, %3, %4}], [%5];"
+                        :: "r"(sb + s * STAGE + i * BOX), "l"(&map), "r"(k), "r"((i < 2 ? top : left - 128) + 64 * i),
+                           "r"(channel + (i < 2 ? 0 : CHANNELS)), "r"(full + 8 * s) : "memory");
+                }
+            }
+            continue;
+        }
+        float d[128] = {};
+#pragma unroll 1
+        for (u32 k = 0; k < SIZE_N; k += 64, step++) {
+            const u32 s = step % STAGES;
+            const u64 a = descriptor(sb + s * STAGE + wg * BOX), b = descriptor(sb + s * STAGE + 2 * BOX);
+            mb_wait(full + 8 * s, step / STAGES & 1);
+            asm volatile("wgmma.fence.sync.aligned;" : ACCUMULATORS :: "memory");
+#pragma unroll
+            for (int i = 0; i < 8; i += 2) asm volatile(WGMMA : ACCUMULATORS : "l"(a + i), "l"(b + i) : "memory");
+            asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;"
+                         : ACCUMULATORS :: "memory");
+            if (lane == 0) mb_arrive(empty + 8 * s);
+        }
+        const u32 out = sb + OFF_OUT + wg * 4 * BOX, row = out + ((tid & 96) / 2 + (lane & 15)) * 128;
+        asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
+        named_sync(1 + wg, 128);
+#pragma unroll
+        for (int j = 0; j < 16; j++) {
+            const float* e = d + 8 * j;
+            asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1,%2,%3,%4};"
+                         :: "r"(row + j / 4 * BOX + ((j % 4 * 2 + (lane >> 4)) ^ (lane & 7)) * 16),
+                            "r"(pack2(e[0], e[1])), "r"(pack2(e[2], e[3])), "r"(pack2(e[4], e[5])),
+                            "r"(pack2(e[6], e[7])) : "memory");
+        }
+        asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+        named_sync(1 + wg, 128);
+        if (tid % 128 == 0) {
+#pragma unroll
+            for (int i = 0; i < 4; i++) asm volatile(
+                "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];"
+                :: "l"(&map), "r"(left + 64 * i), "r"(top + 64 * wg), "r"(channel + 2 * CHANNELS), "r"(out + i * BOX)
+                : "memory");
+            asm volatile("cp.async.bulk.commit_group;" ::: "memory");
+        }
+    }
+    asm volatile("cp.async.bulk.wait_group 0;" ::: "memory");
+}
+"""
+
 FIN = r"""
 constexpr int GT = 128 * GROUP_WGS;              // threads that share a tile
 constexpr int TP = 64 * GROUP_WGS;               // positions in that tile
@@ -619,6 +703,26 @@ def in_pytorch(x, mask, weights):
     return linear("to_out", norm("to_out_norm", product) * linear("out_gate", x).sigmoid())
 
 
+def multiplier(matrices, n, cores):
+    """A call that multiplies matrices[0] by the transpose of matrices[1] into matrices[2], for each channel."""
+    _, channels, pitch = matrices.shape
+    room = ctypes.create_string_buffer(128 + 64)
+    described = (ctypes.c_char * 128).from_buffer(room, -ctypes.addressof(room) % 64)
+    if address := matrices.data_ptr():  # the evaluator's build pass has neither memory nor a driver
+        long, short = ctypes.c_uint64 * 3, ctypes.c_uint32 * 3
+        float16, swizzle_128, promote_128 = 6, 3, 2
+        sizes = long(n, n, 3 * channels), long(2 * n, 2 * pitch), short(64, 64, 1), short(1, 1, 1)
+        encode = ctypes.CDLL("libcuda.so.1").cuTensorMapEncodeTiled
+        if error := encode(described, float16, 3, ctypes.c_void_p(address), *sizes, 0, swizzle_128, promote_128, 0):
+            raise RuntimeError(f"cuTensorMapEncodeTiled: error {error}")
+    names = ",".join(f"%{i}" for i in range(128))
+    text = f"wgmma.mma_async.sync.aligned.m64n256k16.f32.f16.f16 {{{names}}}, %128, %129, 1, 1, 1, 0, 0;"
+    operands = ", ".join(f'"+f"(d[{i}])' for i in range(128))
+    source = f'#define WGMMA "{text}"\n#define ACCUMULATORS {operands}\n{COMMON}{MUL}'
+    launch = warpkit.cuda(source, "mul", SIZE_B=channels // 128, SIZE_N=n)
+    return functools.partial(launch, cores, 288, described, shared=26 * 8192 + 48 + 1024)
+
+
 @functools.lru_cache(1)
 def plan(b, n, d, long_mask, device, prefetch, group, hint, pad):
     """Compiles for one shape, and keeps its workspaces."""
@@ -636,13 +740,16 @@ def plan(b, n, d, long_mask, device, prefetch, group, hint, pad):
     gate = torch.empty(positions * 128, dtype=torch.uint8, device=device)
     matrices = torch.empty(3, b * 128, pitch, dtype=torch.float16, device=device)
     left, right, product = matrices[..., : n * n].unflatten(-1, (n, n))
-    right = right.mT
+    if n not in (256, 512):
+        multiply = functools.partial(torch.bmm, left, right.mT, out=product)
+    else:
+        multiply = multiplier(matrices, n, cores)
 
     def run(x, mask, w):
         prep(96 * d // 128, 128, *[w[name] for name in FIRST_WEIGHTS], w["to_out.weight"], packed)
         norm = w["norm.weight"], w["norm.bias"]
         proj(min(cores, positions // 128), 384, x, mask, *norm, packed, matrices, gate, shared=proj_shared)
-        torch.bmm(left, right, out=product)
+        multiply()
         norm, out = (w["to_out_norm.weight"], w["to_out_norm.bias"]), torch.empty_like(x)
         fin(min(cores, positions // 256), 512, product, gate, packed, *norm, out, shared=fin_shared)
         return out
