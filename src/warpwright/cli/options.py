@@ -64,7 +64,12 @@ StoredTarget = Annotated[
     str | None, typer.Option("--target", metavar="T", help="cpu, or a GPU such as h100. Default: the one last used.")
 ]
 Data = Annotated[str | None, typer.Option(metavar="KIND", help="The data that is timed: full, or venue.")]
-Timeout = Annotated[float, typer.Option(parser=time_limit, metavar="SECONDS", help="The limit for one candidate.")]
+Timeout = Annotated[
+    float,
+    typer.Option(
+        parser=time_limit, metavar="SECONDS", help="The limit for one candidate, beyond twice the baseline's time."
+    ),
+]
 NoSandbox = Annotated[bool, typer.Option("--no-sandbox", help="Let candidates reach your files and the network.")]
 
 TIMEOUT = 180.0
