@@ -5,7 +5,6 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from importlib import metadata
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -15,7 +14,7 @@ from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
 from pydantic import Field
 
-from warpwright import api
+from warpwright import __version__, api
 from warpwright.api.lookup import StorePath
 from warpwright.api.targets import Where
 from warpwright.api.views import Export
@@ -215,9 +214,7 @@ def serve(problems: Sequence[str], where: Where, folder: Path, db: StorePath) ->
     """Answer on standard input and output until the client closes them."""
     tools = Tools(problems, where, folder, db)
     instructions = INSTRUCTIONS.format(problems=", ".join(tools.problems))
-    server = MCPServer(
-        "warpwright", instructions=instructions, version=metadata.version("warpwright"), log_level="ERROR"
-    )
+    server = MCPServer("warpwright", instructions=instructions, version=__version__, log_level="ERROR")
     reading = (tools.best, tools.show, tools.lineage)
     for tool in (tools.brief, tools.evaluate, tools.tune, *reading, tools.export):
         hints = ToolAnnotations(read_only_hint=tool in reading, destructive_hint=tool == tools.export)

@@ -5,9 +5,9 @@ import os
 import zlib
 from base64 import b64decode, b64encode
 from functools import cache
-from importlib import metadata
 from pathlib import Path
 
+from warpwright import __version__
 from warpwright.errors import UsageError
 from warpwright.records import Record
 
@@ -21,11 +21,7 @@ def version() -> str:
     paths = [package / "records.py", package / "candidates/warpkit.py"]
     paths += [path for part in ("evaluator", "problems") for path in sorted((package / part).rglob("*.py"))]
     code = hashlib.sha256(b"\0".join(path.read_bytes().replace(b"\r\n", b"\n") for path in paths))
-    try:
-        release = metadata.version("warpwright")
-    except metadata.PackageNotFoundError:  # run from a checkout
-        release = "0"
-    return f"{release}+{code.hexdigest()[:8]}"
+    return f"{__version__}+{code.hexdigest()[:8]}"
 
 
 class Parcel(Record):
