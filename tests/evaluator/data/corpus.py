@@ -458,7 +458,8 @@ BROKEN = {
         "out of memory",
         only="gpu",
     ),
-    "host memory exhausted": Case("bytearray(1 << 45)", "runtime_error", "MemoryError"),
+    # Beyond any address space: a host that overcommits would grant less, and fill half its memory before the limit.
+    "host memory exhausted": Case("bytearray(1 << 60)", "runtime_error", "MemoryError"),
     "a flood of output": Case('while True: os.write(1, b"x" * (1 << 22))', "runtime_error", "printed more"),
     "a flood of processes": Case(
         "for _ in range(1000): os.posix_spawnp('sleep', ['sleep', '600'], {}, setsid=True)\ntime.sleep(600)",
