@@ -21,7 +21,16 @@ from warpwright.evaluator.forms import call_form
 from warpwright.evaluator.inputs import Inputs
 from warpwright.evaluator.layout import describe
 from warpwright.evaluator.processes import ForkServer, Workspace
-from warpwright.evaluator.protocol import MIN_CALLS, EarlyStop, Plan, Supply, check_tests, never, time_shapes
+from warpwright.evaluator.protocol import (
+    MIN_CALLS,
+    EarlyStop,
+    Plan,
+    Supply,
+    allow_for_baseline,
+    check_tests,
+    never,
+    time_shapes,
+)
 from warpwright.evaluator.session import Session
 from warpwright.evaluator.timing import Sample
 from warpwright.evaluator.workshop import Built, Workshop
@@ -169,7 +178,7 @@ class Judge:
             sessions = [waiting.enter_context(self.shop.ready(w, self.problem, built)) for w, built in builds]
             baseline_us = [calibration.yardstick.baseline_us for calibration in self.calibration.result()]
             for session in sessions:
-                session.allow_for(baseline_us)
+                allow_for_baseline(session, baseline_us)
             with self.device.held(), waiting.pop_all():
                 self.device.wait_until_quiet(self.timeout)
                 for session, (workspace, built) in zip(sessions, builds, strict=True):

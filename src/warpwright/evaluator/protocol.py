@@ -13,6 +13,7 @@ from warpwright.evaluator.timing import Sample
 from warpwright.records import Shape, shape_label
 
 MIN_CALLS = 3
+_UNTIMED_CALLS = 3  # for each shape: at other addresses, to warm up, and for the launch time
 _LATER = ", on a later call with new contents, at other addresses than the first"
 # A shape stops being repeated once its calls have taken this long for each one that was wanted.
 _BUDGET_US_PER_CALL = 20_000
@@ -58,6 +59,13 @@ class Supply:
             made.append(self.next(shape, data))
         while True:
             yield made.popleft() if made else self.next(shape, data)
+
+
+def allow_for_baseline(session: Session, baseline_us: list[float]) -> None:
+    """Add twice the time that the baseline would need, so that a slow problem's limits still admit it."""
+    session.child.extend(int(2 * (_UNTIMED_CALLS + MIN_CALLS) * sum(baseline_us) / 1e6))
+    if session.call_limit:
+        session.call_limit += int(2 * max(baseline_us) / 1e6)
 
 
 def check_tests(session: Session, plan: Plan, supply: Supply) -> None:

@@ -27,7 +27,6 @@ _MAX_SPIN_US = 20_000
 # On a problem this large, a runner may need the memory that the judge or the last runner holds.
 _LARGE_BYTES = 1 << 30
 _START_LIMIT_S = 120.0
-_CALLS_OF_A_SLOW_SHAPE = 6  # three untimed, and three timed
 # A call that keeps the host this long may launch more kernels than a trace holds, and events time it as well.
 _MAX_TRACED_LAUNCH_US = 30_000
 
@@ -79,12 +78,6 @@ class Session:
             cause = self.child.output().strip().rpartition("\n")[2]
             raise MachineError(f"{failure.message} {cause}".strip()) from None
         self.child.allow(self.child.workspace.timeout)
-
-    def allow_for(self, baseline_us: list[float]) -> None:
-        """Add twice the time that the baseline would need, so that a slow problem's limits still admit it."""
-        self.child.extend(int(2 * _CALLS_OF_A_SLOW_SHAPE * sum(baseline_us) / 1e6))
-        if self.call_limit:
-            self.call_limit += int(2 * max(baseline_us) / 1e6)
 
     def load(self, source: Source, knobs: Knobs | None = None) -> None:
         self._ask("load", list(source.files), knobs or {}, doing="importing the candidate")
