@@ -13,7 +13,7 @@ from warpwright.agent import knobs
 from warpwright.candidates import warpkit
 from warpwright.candidates.files import read_source
 from warpwright.candidates.shipped_kernels import FOLDER, shelf, shipped
-from warpwright.evaluator import hardware
+from warpwright.evaluator import hardware, inspection
 from warpwright.evaluator.client import Evaluator
 from warpwright.problems import BUILT_IN, load
 from warpwright.records import Venue
@@ -77,7 +77,18 @@ def in_another_process(cases, tool=(), **environment):
         f"print([fault for case in {cases} for fault in tests['faults'](*case)])"
     )
     command = [*tool, sys.executable, "-c", code]
-    return subprocess.run(command, env=os.environ | environment, stdout=subprocess.PIPE, text=True, check=False).stdout
+    done = subprocess.run(command, env=os.environ | environment, stdout=subprocess.PIPE, text=True, check=False)
+    assert done.returncode == 0, done.stdout[:2000]
+    return done.stdout
+
+
+def for_this_gpu(name):
+    card = hardware.find("gpu")
+    if name == TRIMUL and card.arch != "sm_90":
+        pytest.skip("it is shipped for Hopper alone")
+    kernels = shipped(name, card.kind, card.arch)
+    assert kernels
+    return kernels
 
 
 @pytest.mark.parametrize("name", BUILT_IN)
@@ -140,10 +151,7 @@ def test_the_blackwell_gemv_is_right_with_this_gpus_instructions(last_knobs):
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", PROBLEMS)
 def test_gpu_kernels_are_right_on_shapes_that_they_were_not_tuned_on(name):
-    card = hardware.find("gpu")
-    found = {kernel: faults(name, kernel, device="cuda") for kernel in shipped(name, card.kind, card.arch)}
-    if not found:
-        pytest.skip("no kernel is shipped for this GPU")
+    found = {kernel: faults(name, kernel, device="cuda") for kernel in for_this_gpu(name)}
     assert not any(found.values()), found
 
 
@@ -151,19 +159,11 @@ def test_gpu_kernels_are_right_on_shapes_that_they_were_not_tuned_on(name):
 @pytest.mark.skipif(not shutil.which("compute-sanitizer"), reason="needs compute-sanitizer")
 @pytest.mark.parametrize("name", PROBLEMS)
 def test_gpu_kernels_are_clean_under_compute_sanitizer(name):
-    card = hardware.find("gpu")
-    timed = [s for s in load(name).benchmarks("cuda") if load(name).cost(s).flops < 1e10] if name in BUILT_IN else []
-    cases = [(name, kernel, False, "cuda", timed) for kernel in shipped(name, card.kind, card.arch)]
-    tool = [
-        "compute-sanitizer",
-        "--padding",
-        "256",
-        "--report-api-errors",
-        "no",
-        "--target-processes",
-        "application-only",
-    ]
-    tool += ["--kernel-name-exclude", "kns=at6native"]  # PyTorch's own, in the reference
+    problem = load(PROBLEMS[name])
+    timed = [s for s in problem.benchmarks("cuda") if problem.cost(s).flops < 1e10] if name in BUILT_IN else []
+    cases = [(name, kernel, False, "cuda", timed) for kernel in for_this_gpu(name)]
+    # PyTorch's own kernels, in the reference, are left out.
+    tool = [*inspection.command("compute-sanitizer"), "--kernel-name-exclude", "kns=at6native"]
     printed = in_another_process(cases, tool, PYTORCH_NO_CUDA_MEMORY_CACHING="1")
     assert "[]" in printed.splitlines() and "ERROR SUMMARY: 0 errors" in printed, printed[:2000]
 

@@ -50,6 +50,11 @@ _COMMANDS = {
 }
 
 
+def command(tool: str) -> list[str]:
+    """What goes before the program that `tool` is to inspect."""
+    return [tool, *_ONE_PROCESS, *_COMMANDS[tool].split()]
+
+
 class Inspection:
     """Python starts under each tool at once, which takes seconds and leaves the device alone until it is asked."""
 
@@ -59,11 +64,11 @@ class Inspection:
         self._device, self._source, self._inputs, self._plan = device, workspace.source, inputs, plan
         self._enabled = enabled and device.kind == "cuda"
         self._sessions: dict[str, Session] = {}
-        for tool, options in _COMMANDS.items():
+        for tool in _COMMANDS:
             if self._enabled and shutil.which(tool):
                 # The caching allocator would hide an overrun inside its large blocks.
                 uncached = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"} if tool == "compute-sanitizer" else {}
-                child = server.start("run", workspace, [tool, *_ONE_PROCESS, *options.split()], uncached)
+                child = server.start("run", workspace, command(tool), uncached)
                 self._sessions[tool] = Session(child, device, None)
 
     def _run(self, tool: str, shapes: list[Shape]) -> tuple[bool, str]:
